@@ -65,7 +65,7 @@ static int merge(struct store_import *import, const struct invocation *call, con
 		return r;
 	source_watch(import->source, progress_bar_listener(&import->bar));
 	/* A quick pass tells the progress of the long one how many blocks there are. */
-	r = source_scan(import->source, &all, skip_block, NULL, err);
+	r = source_scan(import->source, &all, NULL, skip_block, NULL, err);
 	all.tables = TABLES_ALL;
 	if (r >= 0)
 		r = source_ledger(import->source, &import->ledger, err);
@@ -74,7 +74,7 @@ static int merge(struct store_import *import, const struct invocation *call, con
 	if (r >= 0)
 		r = merger_new(import->writer, path, &import->merger, err);
 	if (r >= 0)
-		r = source_scan(import->source, &all, merge_block, import, err);
+		r = source_scan(import->source, &all, NULL, merge_block, import, err);
 	return r < 0 ? r : merger_commit(import->merger, ret, err);
 }
 

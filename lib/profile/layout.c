@@ -68,6 +68,7 @@ static const struct column host_columns[] = {
 	ID(host, kernel_release, KIND_STRING),
 	ID(host, cpu_model, KIND_STRING),
 	NUMBER(host, cpus),
+	ID(host, labels, KIND_STRING),
 };
 
 static const struct column total_row_columns[] = {

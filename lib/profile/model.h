@@ -119,7 +119,8 @@ struct host {
 	uint32_t architecture;
 	uint32_t kernel_release;
 	uint32_t cpu_model;
-	uint32_t cpus; /* online, or 0 if unknown */
+	uint32_t cpus;   /* online, or 0 if unknown */
+	uint32_t labels; /* a line "key=value" each, sorted; they are given on the way to a fleet */
 };
 
 /* ---- Rows: a key, then from `count` on sums that add when rows merge ---- */

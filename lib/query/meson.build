@@ -36,6 +36,7 @@ query_dep = declare_dependency(
       'series.c',
       'sightings.c',
       'site.c',
+      'source-store.c',
       'source.c',
       'stack-ends.c',
       'tiers.c',

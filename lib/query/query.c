@@ -219,8 +219,9 @@ static int scan_tables(struct query *query, unsigned tables, query_visit_fn visi
 
 	query->blocks.tables = tables | TABLE_BIT(TABLE_TOTALS);
 
-	int r = query->excerpt ? excerpt_scan(query->excerpt, scan_block, &scan, err)
-			       : source_scan(query->source, &query->blocks, scan_block, &scan, err);
+	int r = query->excerpt
+			? excerpt_scan(query->excerpt, scan_block, &scan, err)
+			: source_scan(query->source, &query->blocks, NULL, scan_block, &scan, err);
 
 	if (!query->excerpt)
 		address_loss_tell(&scan.loss, source_notifier(query->source));

@@ -3,7 +3,8 @@
 #include "base/array.h"
 
 struct source {
-	struct store_reader *reader;
+	const struct source_kind *kind;
+	void *state;
 	struct store_summary summary;
 	struct notifier notifier;
 	struct progress progress;
@@ -13,31 +14,32 @@ struct source {
 	size_t capacity;
 };
 
-int source_open_store(const char *path, const struct notifier *notifier, struct source **ret,
-		      struct error *err)
+int source_new(const struct source_kind *kind, void *state, const struct store_summary *summary,
+	       const struct notifier *notifier, struct source **ret, struct error *err)
 {
-	CLEANUP(source_closep) struct source *source = calloc(1, sizeof(*source));
-	int r;
+	struct source *source = malloc(sizeof(*source));
 
-	if (!source)
+	if (!source) {
+		kind->close(state);
 		return error_oom(err);
+	}
+	*source = (struct source){ .kind = kind, .state = state, .summary = *summary };
 	if (notifier)
 		source->notifier = *notifier;
-	r = store_reader_open(path, notifier, &source->reader, err);
-	if (r < 0)
-		return r;
-	r = store_summarize(source->reader, &source->summary, err);
-	if (r < 0)
-		return r;
-	*ret = TAKE_PTR(source);
+	*ret = source;
 	return 0;
 }
 
 void source_close(struct source *source)
 {
-	store_reader_closep(&source->reader);
+	source->kind->close(source->state);
 	free(source->scanned);
 	free(source);
+}
+
+const char *source_noun(const struct source *source)
+{
+	return source->kind->noun;
 }
 
 const struct store_summary *source_summary(const struct source *source)
@@ -53,13 +55,17 @@ const struct notifier *source_notifier(const struct source *source)
 int source_lacks_windows(struct source *source, const struct store_selection *range,
 			 struct error *err)
 {
-	return store_lacks_windows(source->reader, range, err);
+	return source->kind->lacks_windows(source->state, range, err);
 }
 
 int source_runs(struct source *source, const struct stored_run **ret, size_t *ret_count,
 		struct error *err)
 {
-	return store_runs(source->reader, ret, ret_count, err);
+	if (source->kind->runs)
+		return source->kind->runs(source->state, ret, ret_count, err);
+	*ret = NULL;
+	*ret_count = 0;
+	return 0;
 }
 
 struct visit {
@@ -82,20 +88,26 @@ static int visit_block(void *userdata, const struct stored_block *stored, struct
 	return visit->visit(visit->userdata, stored, err);
 }
 
-int source_scan(struct source *source, const struct store_selection *range, store_visit_fn visit,
-		void *userdata, struct error *err)
+int source_scan(struct source *source, const struct store_selection *range,
+		const struct scan_needs *needs, store_visit_fn visit, void *userdata,
+		struct error *err)
 {
 	struct visit noting = { source, source->n_scanned, visit, userdata };
 	struct store_selection rest = *range;
 
 	rest.skipped = source->skipped;
 	source->n_scanned = 0;
-	return store_scan(source->reader, &rest, visit_block, &noting, err);
+	return source->kind->scan(source->state, &rest, needs, visit_block, &noting, err);
 }
 
 int source_ledger(struct source *source, struct ledger *ledger, struct error *err)
 {
-	return store_ledger(source->reader, ledger, err);
+	if (!source->kind->ledger)
+		return error_set(
+			err, -EOPNOTSUPP,
+			"Slices and cursors are of one store, not of a %s; name it with --store",
+			source->kind->noun);
+	return source->kind->ledger(source->state, ledger, err);
 }
 
 void source_skip(struct source *source, const struct hashmap *blocks)

@@ -1,7 +1,8 @@
-/* Where a query's blocks come from. Nothing else in this folder knows that it is one store. */
+/* Where a query's blocks come from. Nothing else in this folder knows what kind of place it is. */
 #pragma once
 
 #include "base/progress.h"
+#include "query/coverage.h"
 #include "store/ledger.h"
 
 struct source;
@@ -15,18 +16,46 @@ DEFINE_CLEANUP(struct source, source_close)
 
 const struct store_summary *source_summary(const struct source *source);
 
+/* "store", "fleet" or the like, for messages. */
+const char *source_noun(const struct source *source);
+
 /* Hears what makes an answer less than was asked for. */
 const struct notifier *source_notifier(const struct source *source);
 
-/* As store_lacks_windows(), store_runs() and store_scan(). */
+#define KIND_BIT(kind) (1U << (kind))
+
+/*
+ * What a scan's visitor tells apart. A source whose rows are summed far away leaves out or merges
+ * whatever makes no difference by this. Any other source ignores it.
+ */
+struct scan_needs {
+	uint32_t keys;      /* KEY_BIT()s of what must stay apart, of hosts, tasks and time */
+	struct steps steps; /* of time; without a length, every block is a step */
+	bool names_only;    /* the visitor wants a frame of each function, and no rows */
+	bool stackless;     /* all samples may have stack 0 */
+	bool weightless;    /* samples are weighed by their CPU time */
+
+	/* KIND_BIT()s, among hosts, events, tasks and frames, of what `choose` may refuse. */
+	unsigned filtered;
+	/*
+	 * Says for each id of that kind whether its rows matter. A frame stands for its function.
+	 * Samples whose stacks have no such frame still count, but may have stack 0.
+	 */
+	int (*choose)(void *userdata, const struct dictionary *dictionary, enum kind kind,
+		      bool *wanted, struct error *err);
+	void *userdata;
+};
+
+/* As store_lacks_windows(), store_runs() and store_scan(). `needs` may be NULL. */
 int source_lacks_windows(struct source *source, const struct store_selection *range,
 			 struct error *err);
 int source_runs(struct source *source, const struct stored_run **ret, size_t *ret_count,
 		struct error *err);
-int source_scan(struct source *source, const struct store_selection *range, store_visit_fn visit,
-		void *userdata, struct error *err);
+int source_scan(struct source *source, const struct store_selection *range,
+		const struct scan_needs *needs, store_visit_fn visit, void *userdata,
+		struct error *err);
 
-/* As store_ledger(). */
+/* As store_ledger(). -EOPNOTSUPP unless the source is one store. */
 int source_ledger(struct source *source, struct ledger *ledger, struct error *err);
 
 /* Later scans leave out these blocks, as `skipped` does in a store_selection. */
@@ -39,3 +68,22 @@ void source_watch(struct source *source, struct progress progress);
 size_t source_scanned_blocks(const struct source *source, const int64_t **ret);
 /* The last of those, during a visit. */
 int64_t source_current_block(const struct source *source);
+
+/* ---- For a kind of source ---- */
+
+struct source_kind {
+	const char *noun;
+	void (*close)(void *state);
+	int (*scan)(void *state, const struct store_selection *range,
+		    const struct scan_needs *needs, store_visit_fn visit, void *userdata,
+		    struct error *err);
+	int (*lacks_windows)(void *state, const struct store_selection *range, struct error *err);
+	/* These two may be NULL. */
+	int (*runs)(void *state, const struct stored_run **ret, size_t *ret_count,
+		    struct error *err);
+	int (*ledger)(void *state, struct ledger *ledger, struct error *err);
+};
+
+/* Takes over `state`, even if it fails. */
+int source_new(const struct source_kind *kind, void *state, const struct store_summary *summary,
+	       const struct notifier *notifier, struct source **ret, struct error *err);
