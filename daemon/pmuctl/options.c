@@ -459,6 +459,28 @@ int option_limit(const struct invocation *call, size_t *value, struct error *err
 	return r;
 }
 
+/* Cuts "label=KEY" down to "label", and notes the KEY. */
+static int take_label(struct invocation *call, const struct grouping *grouping, char *word,
+		      struct error *err)
+{
+	const char *earlier = call->selection.grouped_label, *key = NULL;
+	char *end = strchrnul(word, '=');
+	size_t length = strlen(key_name(KEY_LABEL));
+
+	if (end != word + length || strncasecmp(word, key_name(KEY_LABEL), length) != 0)
+		return 0;
+	if (*end == '=')
+		key = output_format(call->out, "%s", end + 1);
+	*end = '\0';
+	if (key && (key[0] == '\0' || strchr(key, '=')))
+		return error_set(err, -EINVAL, "--by: Name just the label's key, as in label=role");
+	if (grouping_has(grouping, KEY_LABEL) && !streq(key ?: "", earlier ?: ""))
+		return error_set(err, -EINVAL,
+				 "--by takes one label; a plain 'label' groups by all of them");
+	call->selection.grouped_label = key;
+	return 0;
+}
+
 int option_grouping(struct invocation *call, const char *const *extras, struct grouping *grouping,
 		    unsigned *ret_extras, struct error *err)
 {
@@ -475,8 +497,11 @@ int option_grouping(struct invocation *call, const char *const *extras, struct g
 		char *rest = streq(call->options[i].name, "by") ? list : NULL;
 
 		while (rest && r >= 0) {
-			rest += strspn(rest, " ");
-			r = choose(call->out, "by", strsep(&rest, ","), choices, err);
+			char *word = strsep(&rest, ",");
+
+			word += strspn(word, " ");
+			r = take_label(call, grouping, word, err)
+				    ?: choose(call->out, "by", word, choices, err);
 			if (r >= N_KEYS)
 				given |= 1U << (r - N_KEYS);
 			else if (r >= 0)

@@ -18,7 +18,8 @@ static void slice_deinit(struct slice *slice)
 static bool filters_rows(const struct selection *selection)
 {
 	for (enum key key = 0; key < N_KEYS; key++)
-		if (key != KEY_HOSTNAME && key != KEY_EVENT && selection_has(selection, key))
+		if (!(KEY_BIT(key) & HOST_KEYS) && key != KEY_EVENT &&
+		    selection_has(selection, key))
 			return true;
 	return selection->precise;
 }

@@ -31,6 +31,24 @@ uint32_t task_value(const struct task *task, enum key key)
 	return values[key];
 }
 
+/* The value of the label that is asked for, or else all labels with commas between them. */
+static uint32_t label_value(struct query *query, const char *labels)
+{
+	const char *key = query->selection.grouped_label;
+
+	if (key) {
+		labels = labels_find(labels, key);
+		return dictionary_add_bytes(&query->names, labels, strcspn(labels, "\n"));
+	}
+
+	AUTO_FREE char *list = strdup(labels);
+
+	query->names.failed |= !list;
+	for (char *at = list; at && (at = strchr(at, '\n'));)
+		*at = at[1] != '\0' ? ',' : '\0';
+	return dictionary_add_string(&query->names, list);
+}
+
 static uint32_t key_value(struct query *query, enum key key, const struct row_context *context,
 			  uint32_t frame)
 {
@@ -51,7 +69,11 @@ static uint32_t key_value(struct query *query, enum key key, const struct row_co
 		return query_line(query, frame);
 	case KEY_TIME:
 		return steps_find(&query->steps, (struct interval){ block->start, block->end });
+	case KEY_LABEL:
+		value = dictionary_host(dictionary, block->host)->labels;
+		return label_value(query, dictionary_string(dictionary, value));
 	case KEY_HOSTNAME:
+	case KEY_HOST:
 		value = dictionary_host(dictionary, block->host)->hostname;
 		break;
 	case KEY_EVENT:

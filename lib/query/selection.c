@@ -1,5 +1,6 @@
 #include "query/selection.h"
 
+#include <fnmatch.h>
 #include <strings.h>
 
 #include "base/array.h"
@@ -24,6 +25,8 @@ const char *key_name(enum key key)
 		[KEY_POD] = "pod",
 		[KEY_NAMESPACE] = "namespace",
 		[KEY_HOSTNAME] = "hostname",
+		[KEY_HOST] = "host",
+		[KEY_LABEL] = "label",
 		[KEY_MODE] = "mode",
 		[KEY_EVENT] = "event",
 		[KEY_SYMBOL] = "symbol",
@@ -69,6 +72,10 @@ int selection_add(struct selection *selection, enum key key, const char *value, 
 	if (key == KEY_BUILD && !is_hex(value))
 		return error_set(err, -EINVAL,
 				 "'%s' is not a build id; give its first hexadecimal digits",
+				 format_excerpt(value).text);
+	if (key == KEY_LABEL && (value[0] == '=' || !strchr(value, '=')))
+		return error_set(err, -EINVAL,
+				 "'%s' is not a label; use KEY=VALUE, such as role=web",
 				 format_excerpt(value).text);
 	if (!ARRAY_RESERVE(filter->values, filter->capacity, filter->count + 1))
 		return error_oom(err);
@@ -123,6 +130,8 @@ static bool text_matches(enum key key, const char *text, const char *wanted)
 	case KEY_BUILD:
 		return strncasecmp(text, wanted, strlen(wanted)) == 0;
 	case KEY_HOSTNAME:
+	case KEY_HOST:
+		return fnmatch(wanted, text, FNM_CASEFOLD) == 0;
 	case KEY_MODE:
 		return strcasecmp(text, wanted) == 0;
 	default:
@@ -170,4 +179,68 @@ bool selection_accepts_label(const struct selection *selection, enum key key, co
 		if (cgroup_matches(key, cgroup, filter->values[i]))
 			return true;
 	return selection_accepts_text(selection, key, text);
+}
+
+/* ---- Hosts ---- */
+
+bool labels_share_key(const char *a, const char *b)
+{
+	size_t length = strcspn(b, "=");
+
+	return strncmp(a, b, length) == 0 && a[length] == '=';
+}
+
+const char *labels_find(const char *labels, const char *key)
+{
+	while (*labels != '\0' && !labels_share_key(labels, key)) {
+		labels = strchrnul(labels, '\n');
+		labels += *labels == '\n';
+	}
+	return *labels != '\0' ? strchr(labels, '=') + 1 : "";
+}
+
+static bool has_label(const char *labels, const char *wanted)
+{
+	const char *found = labels_find(labels, wanted), *pattern = strchr(wanted, '=') + 1;
+	AUTO_FREE char *value = strndup(found, strcspn(found, "\n"));
+
+	return value && (streq(value, pattern) || fnmatch(pattern, value, 0) == 0);
+}
+
+static bool accepts_labels(const struct filter *filter, const char *labels)
+{
+	for (size_t i = 0; i < filter->count; i++) {
+		bool any = false;
+
+		for (size_t j = 0; j < filter->count && !any; j++)
+			any = labels_share_key(filter->values[j], filter->values[i]) &&
+			      has_label(labels, filter->values[j]);
+		if (!any)
+			return false;
+	}
+	return true;
+}
+
+uint32_t selection_host_misses(const struct selection *selection,
+			       const struct dictionary *dictionary, uint32_t host)
+{
+	const struct host *entry = dictionary_host(dictionary, host);
+	uint32_t misses = 0;
+
+	for (enum key key = KEY_HOSTNAME; key <= KEY_HOST; key++)
+		if (!selection_accepts_text(selection, key,
+					    dictionary_string(dictionary, entry->hostname)))
+			misses |= KEY_BIT(key);
+	if (!accepts_labels(&selection->filters[KEY_LABEL],
+			    dictionary_string(dictionary, entry->labels)))
+		misses |= KEY_BIT(KEY_LABEL);
+	return misses;
+}
+
+bool selection_accepts_host(const struct selection *selection, const struct dictionary *dictionary,
+			    uint32_t host)
+{
+	return selection_host_misses(selection, dictionary, host) == 0 &&
+	       (!selection->other_side ||
+		selection_host_misses(selection->other_side, dictionary, host) != 0);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/parse.h"
+#include "profile/dictionary.h"
 
 /* What rows can be selected and grouped by. */
 enum key {
@@ -16,7 +17,9 @@ enum key {
 	KEY_CONTAINER,
 	KEY_POD,
 	KEY_NAMESPACE,
-	KEY_HOSTNAME,
+	KEY_HOSTNAME, /* these three are a host's */
+	KEY_HOST,     /* the same by a shorter name */
+	KEY_LABEL,
 	KEY_MODE,
 	KEY_EVENT,
 	KEY_SYMBOL, /* these three are a frame's */
@@ -28,6 +31,7 @@ enum key {
 };
 
 #define KEY_BIT(key) (1U << (key))
+#define HOST_KEYS (KEY_BIT(KEY_HOSTNAME) | KEY_BIT(KEY_HOST) | KEY_BIT(KEY_LABEL))
 
 /* As in flags and JSON. */
 const char *key_name(enum key key);
@@ -52,6 +56,9 @@ struct selection {
 	int64_t until; /* exclusive, or INT64_MAX */
 	struct filter filters[N_KEYS];
 	uint32_t grouped; /* KEY_BIT()s of what the answer is divided by, which limits the tiers */
+	const char *grouped_label; /* borrowed: the label that KEY_LABEL groups by; NULL for all */
+	const struct selection
+		*other_side;  /* borrowed; if set, the hosts that it has are left out */
 	bool follows_present; /* it is compared with a range that has no end, and is as loose */
 	bool finest;          /* it reads the finest blocks that survive, however long the range */
 	bool idle;            /* with the idle loop */
@@ -84,6 +91,18 @@ bool selection_accepts_text(const struct selection *selection, enum key key, con
 /* For a task's texts. Its cgroup also answers to slices, container ids and pod uids. */
 bool selection_accepts_label(const struct selection *selection, enum key key, const char *text,
 			     const char *cgroup);
+
+/* The KEY_BIT()s, among HOST_KEYS, of the filters that a host fails. */
+uint32_t selection_host_misses(const struct selection *selection,
+			       const struct dictionary *dictionary, uint32_t host);
+/* Whether it fails none, and is not the other side's. */
+bool selection_accepts_host(const struct selection *selection, const struct dictionary *dictionary,
+			    uint32_t host);
+
+/* Whether two texts "KEY=VALUE" have one key. `b` may also be a bare key. */
+bool labels_share_key(const char *a, const char *b);
+/* The value of a key among a host's labels, up to the next newline; "" if it has none. */
+const char *labels_find(const char *labels, const char *key);
 
 /* What follows the last slash. */
 const char *path_base(const char *path);

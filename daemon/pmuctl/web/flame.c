@@ -180,10 +180,10 @@ static int read_grouping(struct invocation *call, struct grouping *grouping, str
 
 	if (r >= 0 && grouping->count > 0 &&
 	    (grouping->count > 1 || key_is_number(grouping->keys[0]) ||
-	     grouping->keys[0] > KEY_HOSTNAME))
+	     grouping->keys[0] > KEY_LABEL))
 		return error_set(
 			err, -EINVAL,
-			"--by: Use one of comm, exe, unit, cgroup, container, pod, namespace or hostname");
+			"--by: Use one of comm, exe, unit, cgroup, container, pod, namespace, hostname, host or label");
 	return r;
 }
 

@@ -118,7 +118,10 @@ static int add_event(struct block *block, json_object *json)
 static int append_block(struct store_writer *writer, const struct run *run, uint64_t window,
 			json_object *json, struct error *err)
 {
-	struct host host = { .hostname = string(json, "hostname"), .cpus = number(json, "cpus") };
+	struct host host = { .hostname = string(json, "hostname"),
+			     .machine_id = string(json, "machine_id"),
+			     .labels = string(json, "labels"),
+			     .cpus = number(json, "cpus") };
 	CLEANUP(block_deinit) struct block block;
 	json_object *event;
 
