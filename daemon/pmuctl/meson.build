@@ -11,6 +11,7 @@ subdir('web')
 pmuctl_needs = [
   copier_dep,
   export_dep,
+  fleet_dep,
   session_dep,
   sql_dep,
   dependency('json-c'),

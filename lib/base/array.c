@@ -1,5 +1,7 @@
 #include "base/array.h"
 
+#include <stdarg.h>
+
 bool array_reserve(void *array_pointer, size_t *capacity, size_t needed, size_t item_size)
 {
 	void **array = array_pointer;
@@ -51,4 +53,21 @@ void buffer_append_uleb(struct buffer *buffer, uint64_t value)
 		bytes[size++] = (value & 0x7f) | 0x80;
 	bytes[size++] = value;
 	buffer_append(buffer, bytes, size);
+}
+
+void buffer_print(struct buffer *buffer, const char *format, ...)
+{
+	char *text;
+	va_list arguments;
+
+	va_start(arguments, format);
+	int length = vasprintf(&text, format, arguments);
+	va_end(arguments);
+	if (length < 0) {
+		buffer->failed = true;
+		return;
+	}
+	buffer_append(buffer, text, (size_t)length + 1);
+	buffer->size -= !buffer->failed;
+	free(text);
 }

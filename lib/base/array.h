@@ -23,3 +23,12 @@ void buffer_deinit(struct buffer *buffer);
 void *buffer_extend(struct buffer *buffer, size_t size);
 void buffer_append(struct buffer *buffer, const void *data, size_t size);
 void buffer_append_uleb(struct buffer *buffer, uint64_t value);
+
+/* Appends text. A NUL follows it, and is not counted in `size`. */
+void buffer_print(struct buffer *buffer, const char *format, ...) PRINTF(2, 3);
+
+/* Of a buffer that only buffer_print() has added to; "" after a failure. */
+static inline const char *buffer_text(const struct buffer *buffer)
+{
+	return buffer->data && !buffer->failed ? (const char *)buffer->data : "";
+}

@@ -1,0 +1,17 @@
+fleet_needs = [
+  query_dep,
+  dependency('libcurl').partial_dependency(compile_args: true),
+  dependency('zlib'),
+]
+fleet_dep = declare_dependency(
+  dependencies: fleet_needs,
+  link_with: static_library(
+    'fleet',
+    files(
+      'address.c',
+      'client.c',
+      'columns.c',
+    ),
+    dependencies: fleet_needs,
+  ),
+)
