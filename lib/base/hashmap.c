@@ -1,27 +1,21 @@
 #include "base/hashmap.h"
 
 #include <sys/random.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
-/* Linear probing over slots that keep the hash, so that a miss rarely touches an entry. */
-struct hashmap_slot {
-	uint32_t hash;
-	uint32_t number; /* the entry's index plus one; zero marks a free slot */
-};
+#include "base/hashmap-inline.h"
 
-static uint64_t seed;
+uint64_t hashmap_seed;
 
 __attribute__((constructor)) static void choose_seed(void)
 {
 	/* Early in boot there may be no entropy yet; the maps work with any seed. */
-	if (getrandom(&seed, sizeof(seed), GRND_NONBLOCK) < 0)
-		seed = (uintptr_t)&seed;
+	if (getrandom(&hashmap_seed, sizeof(hashmap_seed), GRND_NONBLOCK) < 0)
+		hashmap_seed = (uintptr_t)&hashmap_seed;
 }
 
 uint64_t hash_bytes(const void *data, size_t size)
 {
-	return XXH3_64bits_withSeed(data, size, seed);
+	return XXH3_64bits_withSeed(data, size, hashmap_seed);
 }
 
 struct hashmap hashmap_make(size_t key_size, size_t entry_size, uint32_t limit)
@@ -120,12 +114,16 @@ void *hashmap_find(const struct hashmap *map, const void *key)
 
 void *hashmap_ensure(struct hashmap *map, const void *key, bool *ret_added)
 {
+	return hashmap_ensure_hashed(map, key, hash_bytes(key, map->key_size), ret_added);
+}
+
+void *hashmap_ensure_hashed(struct hashmap *map, const void *key, uint32_t hash, bool *ret_added)
+{
 	if (ret_added)
 		*ret_added = false;
 	if (!hashmap_restore(map))
 		return NULL;
 
-	uint32_t hash = hash_bytes(key, map->key_size);
 	struct hashmap_slot *slot = probe(map, key, hash);
 
 	if (slot->number != 0)

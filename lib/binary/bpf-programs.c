@@ -81,6 +81,13 @@ static struct program *find(const struct bpf_programs *programs, uint64_t addres
 									  : NULL;
 }
 
+bool bpf_programs_overlap(const struct bpf_programs *programs, uint64_t first, uint64_t last)
+{
+	size_t i = rank(programs, first);
+
+	return i < programs->count && programs->all[i].address <= last;
+}
+
 void bpf_programs_set(struct bpf_programs *programs, uint64_t address, uint32_t size,
 		      const char *name, uint64_t time)
 {

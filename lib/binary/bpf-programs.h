@@ -25,6 +25,9 @@ void bpf_programs_set(struct bpf_programs *programs, uint64_t address, uint32_t 
 /* Changes may have been missed: each program must be found in kallsyms before it is next named. */
 void bpf_programs_doubt(struct bpf_programs *programs);
 
+/* Whether any program, in doubt or not, lies between two addresses, inclusive. */
+bool bpf_programs_overlap(const struct bpf_programs *programs, uint64_t first, uint64_t last);
+
 /*
  * The program that held an address at `time`, in nanoseconds, and the address relative to its
  * start; or NULL. It is borrowed until the next call of one of the functions above.

@@ -561,6 +561,11 @@ uint64_t kernel_base(const struct kernel *kernel)
 	return kernel->image.loading.base;
 }
 
+uint64_t kernel_size(const struct kernel *kernel)
+{
+	return MAX(kernel->image.size, 1);
+}
+
 struct binary *kernel_locate(struct kernel *kernel, uint64_t address, uint64_t time,
 			     uint64_t *ret_relative)
 {

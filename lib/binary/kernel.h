@@ -21,6 +21,9 @@ DEFINE_CLEANUP(struct kernel, kernel_free)
 struct binary *kernel_image(const struct kernel *kernel);
 uint64_t kernel_base(const struct kernel *kernel);
 
+/* How many bytes from there on kernel_locate() gives to the image. */
+uint64_t kernel_size(const struct kernel *kernel);
+
 /*
  * The binary that held a run-time address at a time of CLOCK_MONOTONIC, and the address relative to
  * its base. It is borrowed until kernel_rest(). NULL if that is uncertain, and for code that is in

@@ -110,7 +110,7 @@ void collector_add_sideband(struct collector *collector, const struct sideband *
 	bool maps_kernel = record->kind == SIDEBAND_MMAP && record->mmap.kernel;
 
 	if (maps_kernel || record->kind == SIDEBAND_KSYMBOL)
-		folder_settle(collector->folder);
+		folder_forget(collector->folder);
 	if (maps_kernel)
 		locator_map_kernel(&collector->locator, &record->mmap);
 	else if (record->kind == SIDEBAND_KSYMBOL)
@@ -285,7 +285,7 @@ static void retry_waiting(struct collector *collector, bool impatient)
 		release_waiting(collector, link);
 	}
 	/* Their windows may be complete now. */
-	folder_settle(collector->folder);
+	folder_forget(collector->folder);
 }
 
 void collector_end_round(struct collector *collector)
@@ -295,7 +295,7 @@ void collector_end_round(struct collector *collector)
 	if (!file_set_poll(&collector->locator.files))
 		return;
 	/* Files have names now that had none. */
-	folder_settle(collector->folder);
+	folder_forget(collector->folder);
 	retry_waiting(collector, false);
 }
 
@@ -316,7 +316,7 @@ struct window *collector_take_window(struct collector *collector)
 
 	if (!next)
 		return NULL;
-	folder_settle(collector->folder);
+	folder_forget(collector->folder);
 	collector->window = next;
 	locator_refresh(&collector->locator);
 	return full;
@@ -328,7 +328,7 @@ int collector_change_origin(struct collector *collector, struct origin *origin, 
 
 	if (!window)
 		return -ENOMEM;
-	folder_settle(collector->folder);
+	folder_forget(collector->folder);
 	window_free(collector->window);
 	collector->window = window;
 	collector->options.origin = origin;

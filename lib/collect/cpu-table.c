@@ -1,5 +1,7 @@
 #include "collect/cpu-table.h"
 
+#include "base/hashmap-inline.h"
+
 /* Room past the limit for rows without detail, which differ only in a few small enums. */
 #define OVERFLOW_ROWS 65536
 /* What a pool takes for an entry, besides its bytes. */
@@ -24,6 +26,7 @@ struct cpu_table *cpu_table_new(const struct table_limits *limits)
 		.binaries = hashmap_make(sizeof(void *), sizeof(void *), limits->entries),
 	};
 	block_init(&table->block, limits->entries + OVERFLOW_ROWS);
+	tallies_init(&table->tallies, limits->entries);
 	if (!hashmap_ensure(&table->frames, &overflow, NULL) ||
 	    !hashmap_ensure(&table->tasks, &nobody, NULL) ||
 	    pool_add(&table->stacks, &overflow, sizeof(overflow)) != ID_OVERFLOW) {
@@ -48,6 +51,7 @@ void cpu_table_free(struct cpu_table *table)
 	pool_deinit(&table->texts);
 	quota_deinit(&table->entries);
 	quota_deinit(&table->stack_bytes);
+	tallies_deinit(&table->tallies);
 	block_deinit(&table->block);
 	free(table);
 }
@@ -74,13 +78,31 @@ static bool hold_binaries(struct cpu_table *table, const struct place *places, s
 	return true;
 }
 
+void *cpu_table_ensure(struct cpu_table *table, struct hashmap *map, const void *key, uint32_t hash)
+{
+	bool added;
+	void *entry = hashmap_ensure_hashed(map, key, hash, &added);
+
+	if (!added || charge_entry(table))
+		return entry;
+	hashmap_remove(map, entry);
+	return NULL;
+}
+
+uint32_t cpu_table_intern(struct cpu_table *table, struct hashmap *map, const void *key,
+			  struct binary *binary)
+{
+	uint32_t before = map->count;
+	void *entry = cpu_table_ensure(table, map, key, hash_bytes(key, map->key_size));
+
+	if (map->count > before && !hold_binaries(table, &(struct place){ .binary = binary }, 1))
+		hashmap_remove(map, TAKE_PTR(entry));
+	return entry ? hashmap_index(map, entry) + 1 : 0;
+}
+
 uint32_t cpu_table_add_frame(struct cpu_table *table, const struct place *place)
 {
-	void *entry = hashmap_find(&table->frames, place);
-
-	if (!entry && charge_entry(table) && hold_binaries(table, place, 1))
-		entry = hashmap_ensure(&table->frames, place, NULL);
-	return entry ? hashmap_index(&table->frames, entry) + 1 : ID_OVERFLOW;
+	return cpu_table_intern(table, &table->frames, place, place->binary) ?: ID_OVERFLOW;
 }
 
 static uint32_t add_stack(struct cpu_table *table, const struct place *places, size_t count,
@@ -134,25 +156,22 @@ static uint32_t give_up_detail(void *keeps_task, enum kind kind, uint32_t id)
 	return kind == KIND_EVENT || (kind == KIND_TASK && *(bool *)keeps_task) ? id : ID_OVERFLOW;
 }
 
-uint32_t cpu_table_add_row(struct cpu_table *table, enum table which, const void *row)
+bool cpu_table_add_row(struct cpu_table *table, enum table which, const void *row)
 {
 	struct hashmap *rows = &table->block.tables[which];
-	uint32_t before = rows->count;
 	union any_record plain;
-	uint64_t *entry = hashmap_ensure(rows, row, NULL);
+	uint64_t *entry = cpu_table_ensure(table, rows, row, hash_bytes(row, rows->key_size));
 	const uint64_t *addends = row;
 
-	if (entry && (rows->count == before || charge_entry(table))) {
+	if (entry) {
 		for (size_t i = rows->key_size / sizeof(*entry);
 		     i < rows->entry_size / sizeof(*entry); i++)
 			entry[i] = add_saturating(entry[i], addends[i]);
-		return rows->count > before ? before : hashmap_index(rows, entry);
+		return true;
 	}
-	if (entry)
-		hashmap_remove(rows, entry);
 
 	/* Who it was is the last thing to go. */
-	bool keeps_task = before < rows->limit - OVERFLOW_ROWS / 2;
+	bool keeps_task = rows->count < rows->limit - OVERFLOW_ROWS / 2;
 
 	layout_translate(&table_layouts[which], row, &plain, give_up_detail, &keeps_task);
 	if (which == TABLE_SAMPLES && plain.sample.end != STACK_ABSENT)
@@ -161,7 +180,7 @@ uint32_t cpu_table_add_row(struct cpu_table *table, enum table which, const void
 		plain.access.space = plain.access.offset = plain.access.data = 0;
 	/* If even this fails, the window counts the samples that its rows lack as lost. */
 	(void)block_add(&table->block, which, &plain);
-	return NO_ROW;
+	return false;
 }
 
 const struct place *cpu_table_frame(const struct cpu_table *table, uint32_t id)

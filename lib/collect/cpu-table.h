@@ -6,21 +6,21 @@
 
 #include "base/pool.h"
 #include "base/quota.h"
-#include "collect/locate.h"
+#include "collect/tally.h"
 #include "profile/block.h"
 
 /* In every table: the frame and the stack "[overflow]", and the task that nobody knows. */
 #define ID_OVERFLOW 1
-#define NO_ROW UINT32_MAX
 
 /* Each is shared fairly between processes. */
 struct table_limits {
-	uint32_t entries; /* rows and frames */
+	uint32_t entries; /* rows, tallies and frames */
 	size_t stack_bytes;
 };
 
 struct cpu_table {
 	struct block block;
+	struct tallies tallies; /* which are rows too, once they are poured */
 	struct quota entries;
 	struct quota stack_bytes;
 	uint32_t owner;          /* the pid that is charged for what is added */
@@ -45,11 +45,16 @@ uint32_t cpu_table_add_task(struct cpu_table *table, struct identity *identity);
 /* An id in `texts`, charged like a stack; or POOL_NONE. */
 uint32_t cpu_table_add_text(struct cpu_table *table, const void *text, size_t size);
 
-/*
- * Adds a row and gives its index, which never changes. If the table is full, adds its sums to a row
- * without frames and gives NO_ROW.
- */
-uint32_t cpu_table_add_row(struct cpu_table *table, enum table which, const void *row);
+/* As hashmap_ensure_hashed() on one of the table's maps, but a new entry is charged for. */
+void *cpu_table_ensure(struct cpu_table *table, struct hashmap *map, const void *key,
+		       uint32_t hash);
+
+/* One more than the key's index, or 0 if there is no room. The table holds `binary`, if any. */
+uint32_t cpu_table_intern(struct cpu_table *table, struct hashmap *map, const void *key,
+			  struct binary *binary);
+
+/* If the table is full, adds the row's sums to a row without frames and gives false. */
+bool cpu_table_add_row(struct cpu_table *table, enum table which, const void *row);
 
 const struct place *cpu_table_frame(const struct cpu_table *table, uint32_t id);
 const struct place *cpu_table_stack(const struct cpu_table *table, uint32_t id, size_t *ret_count);

@@ -1,8 +1,8 @@
 #include "collect/fold.h"
 
-#include "collect/locate-data.h"
+#include "base/hashmap-inline.h"
 #include "collect/python.h"
-#include "collect/repeats.h"
+#include "collect/spans.h"
 #include "record/memory.h"
 
 struct located_branch {
@@ -12,54 +12,39 @@ struct located_branch {
 	struct place range_start;
 };
 
-/* Everything is located before anything is counted, so that a sample can wait and be retried. */
+/*
+ * Everything is located before anything is counted, so that a sample can wait and be retried. Each
+ * part of it becomes a tally if it can, and else keeps its places for a row.
+ */
 struct folder {
-	struct trace trace;
-	struct located_branch branches[BRANCH_STACK_MAX];
-	size_t n_branches;
-	/* All the sample's branches. Those above are the ones that are not known. */
-	struct branch history[BRANCH_STACK_MAX];
-	struct known_branch *known[BRANCH_STACK_MAX];
-	size_t n_history;
-	struct known_site *site; /* or NULL; it stands in for the trace */
+	struct cpu_table *table;
+	struct row_context context;
+	uint64_t tally_context; /* its id, in position; 0 if nothing of the sample is tallied */
+	struct row_sink rows;   /* the table's */
+	bool overflowed;
+
+	bool has_trace;
+	bool has_places; /* of the facts */
 	struct sample_facts facts;
-	bool has_facts;
 	struct place instruction;
 	struct data_place data;
 
-	struct repeats repeats;
-	bool may_repeat;
-	const struct locator *locator;
-	struct cpu_table *table;
-	struct row_context context;
-	bool overflowed;
+	struct site_tally sites[2];
+	uint32_t site_hashes[2];
+	size_t n_sites;
+	struct access_tally access;
+	uint32_t access_hash;
+	bool has_access;
+
+	size_t n_counted;
+	size_t n_branches;
+	struct spans spans;
+	struct counted_branch counted[BRANCH_STACK_MAX];
+	struct located_branch branches[BRANCH_STACK_MAX];
+	struct trace trace;
 };
 
-struct folder *folder_new(void)
-{
-	struct folder *folder = calloc(1, sizeof(*folder));
-
-	if (folder)
-		repeats_init(&folder->repeats);
-	return folder;
-}
-
-void folder_free(struct folder *folder)
-{
-	if (folder)
-		repeats_deinit(&folder->repeats);
-	free(folder);
-}
-
-void folder_settle(struct folder *folder)
-{
-	repeats_settle(&folder->repeats);
-}
-
-enum stack_end folder_stack_end(const struct folder *folder)
-{
-	return folder->site ? STACK_ABSENT : folder->trace.end;
-}
+/* ---- Locating ---- */
 
 /* IBS cannot leave guests out, and no mapping or symbol of the host explains their addresses. */
 static bool is_of_guest(const struct sample *sample)
@@ -73,71 +58,170 @@ static struct place locate_in(struct viewpoint *view, const struct sample *sampl
 	return is_of_guest(sample) ? place_marker(MARKER_GUEST) : locate_any(view, address);
 }
 
-/* Whether its address goes on meaning this place. Generated code and modules come and go unseen. */
-static bool is_lasting(const struct folder *folder, const struct place *place)
+static bool is_stackless(const struct observation *observation)
 {
-	const struct locator *locator = folder->locator;
+	const struct sample *sample = observation->sample;
 
-	if (place->kind != FRAME_KERNEL)
-		return place->kind == FRAME_NATIVE;
-	return !locator->live || !locator->kernel || place->binary == kernel_image(locator->kernel);
+	return !observation->copy && sample->callchain.count == 0 && sample->user_regs.count == 0 &&
+	       !branch_is_call_stack(&observation->event->format);
 }
 
 static void locate_branch(struct folder *folder, struct viewpoint *view,
-			  const struct sample *sample, struct branch branch)
+			  const struct sample *sample, struct branch_reader reader, size_t index)
 {
-	struct located_branch *next = &folder->branches[folder->n_branches++];
-	const struct located_branch *newer = folder->n_branches > 1 ? next - 1 : NULL;
+	struct located_branch *next = &folder->branches[folder->n_branches];
+	const struct located_branch *newer = folder->n_branches > 0 ? next - 1 : NULL;
+	struct branch *branch = &next->branch;
 
-	next->branch = branch;
-	next->branch.has_range &= !is_of_guest(sample);
-	next->from = locate_in(view, sample, branch.from);
-	if (newer && newer->branch.has_range && newer->branch.range_start == branch.to)
+	if (!branch_at(&reader, index, branch))
+		return;
+	branch_unpack_counters(reader.layout, branch_counters_at(&reader, index), branch);
+	branch->has_range &= !is_of_guest(sample);
+	next->from = locate_in(view, sample, branch->from);
+	if (newer && newer->branch.has_range && newer->branch.range_start == branch->to)
 		next->to = newer->range_start;
 	else
-		next->to = locate_in(view, sample, branch.to);
-	if (next->branch.has_range)
-		next->range_start = locate_in(view, sample, branch.range_start);
+		next->to = locate_in(view, sample, branch->to);
+	if (branch->has_range)
+		next->range_start = locate_in(view, sample, branch->range_start);
+	folder->n_branches++;
 }
 
-static void locate_branches(struct folder *folder, struct viewpoint *view,
-			    const struct observation *observation)
+static __always_inline bool spot_branch(struct folder *folder, struct viewpoint *view,
+					const struct branch *branch, struct counted_branch *ret)
+{
+	struct spans *spans = &folder->spans;
+	uint64_t from = spans_find_spot(spans, view, branch->from);
+	uint64_t to = spans_find_spot(spans, view, branch->to);
+	uint64_t first = branch->has_range ? spans_find_spot(spans, view, branch->range_start) : 0;
+
+	if (!is_spot(from) || !is_spot(to) || (branch->has_range && !is_spot(first)))
+		return false;
+
+	uint64_t key[] = {
+		from | to << TALLY_SECOND_SPOT,
+		first | folder->tally_context | (uint64_t)branch->type << TALLY_MARKS,
+	};
+
+	ret->hash = hashmap_hash(key, sizeof(key));
+	hashmap_prefetch(&folder->table->tallies.branches, ret->hash);
+	ret->tally = (struct branch_tally){
+		.ends = key[0],
+		.manner = key[1],
+		.counts = UINT64_C(1) << TALLY_COUNT |
+			  (uint64_t)branch->mispredicted << TALLY_MISPREDICTED |
+			  (uint64_t)branch->predicted << TALLY_PREDICTED |
+			  (uint64_t)(branch->cycles > 0) << TALLY_TIMED,
+		.cycles = branch->cycles,
+	};
+	return true;
+}
+
+static __attribute__((noinline)) void locate_branches(struct folder *folder, struct viewpoint *view,
+						      const struct observation *observation)
 {
 	const struct origin_event *event = observation->event;
-	struct branch_reader reader =
+	const struct branch_reader reader =
 		branch_reader_make(&event->format, observation->sample, event->counters);
-	size_t count = 0;
+	struct counted_branch *next = folder->counted;
 
-	while (count < BRANCH_STACK_MAX && branch_next(&reader, &folder->history[count]))
-		count++;
-	if (folder->may_repeat)
-		repeats_find_branches(&folder->repeats, folder->history, count, folder->known);
-	for (size_t i = 0; i < count; i++)
-		if (!folder->may_repeat || !folder->known[i])
-			locate_branch(folder, view, observation->sample, folder->history[i]);
-	folder->n_history = count;
+	for (size_t i = 0; i < branch_entry_count(reader.entries) &&
+			   next - folder->counted + folder->n_branches < BRANCH_STACK_MAX;
+	     i++) {
+		struct branch branch;
+
+		if (!branch_at(&reader, i, &branch))
+			continue;
+		if (folder->tally_context != 0 && branch_counters_at(&reader, i) == 0 &&
+		    spot_branch(folder, view, &branch, next))
+			next++;
+		else
+			locate_branch(folder, view, observation->sample, reader, i);
+	}
+	folder->n_counted = next - folder->counted;
 }
 
-/* Whether the site already has the frame of the instruction that the facts are about. */
-static bool site_has_frame(const struct folder *folder)
+static uint64_t site_word(const struct folder *folder, uint32_t spot, bool exact, uint64_t marks)
 {
-	return folder->site && folder->site->frame != 0 && folder->site->key.ip == folder->facts.ip;
+	return spot | folder->tally_context | (marks | (exact ? SITE_EXACT : 0)) << TALLY_MARKS;
 }
 
-static void locate_facts(struct folder *folder, struct viewpoint *view,
-			 const struct observation *observation)
+static bool spot_leaf(struct folder *folder, struct viewpoint *view, const struct sample *sample)
 {
-	struct sample_facts *facts = &folder->facts;
+	bool in_kernel = sample->mode == PERF_RECORD_MISC_KERNEL;
 
-	folder->has_facts = sample_facts(&observation->event->ibs, observation->sample, facts);
-	if (!folder->has_facts)
+	/* A spot goes by the address alone, and a leaf by the sample's mode. */
+	if (!in_kernel && sample->mode != PERF_RECORD_MISC_USER)
+		return false;
+
+	uint32_t spot = spans_find_spot(&folder->spans, view, sample->ip);
+
+	if (!is_spot(spot) || in_kernel != !!(spot & SPOT_KERNEL))
+		return false;
+	folder->sites[folder->n_sites++] = (struct site_tally){
+		.site = site_word(folder, spot, sample->exact, SITE_SAMPLE),
+		.weight = sample->period,
+		.count = 1,
+	};
+	return true;
+}
+
+static bool spot_access(struct folder *folder, struct viewpoint *view, uint32_t spot)
+{
+	const struct sample_facts *facts = &folder->facts;
+	uint64_t area = spans_find_area(&folder->spans, view, facts->address);
+	uint64_t key[3] = {
+		site_word(folder, spot, facts->exact, latency_bucket(facts->latency)),
+		(uint32_t)facts->address | area << TALLY_AREA,
+	};
+
+	if (area == 0 || facts->latency > UINT32_MAX)
+		return false;
+	memcpy(&key[2], &facts->source, sizeof(facts->source));
+	folder->access_hash = hashmap_hash(key, sizeof(key));
+	hashmap_prefetch(&folder->table->tallies.accesses, folder->access_hash);
+	folder->access = (struct access_tally){ key[0], key[1], key[2], 1, facts->latency };
+	folder->has_access = true;
+	return true;
+}
+
+static bool spot_facts(struct folder *folder, struct viewpoint *view)
+{
+	const struct sample_facts *facts = &folder->facts;
+	uint32_t spot = spans_find_spot(&folder->spans, view, facts->ip);
+	struct site_tally *site = folder->sites;
+
+	if (!is_spot(spot) || (facts->source.op != MEMORY_NONE && !spot_access(folder, view, spot)))
+		return false;
+	if (facts->traits == 0)
+		return true;
+	/* Mostly the sample's own tally serves for both. */
+	if (folder->n_sites == 0 ||
+	    site->site != site_word(folder, spot, facts->exact, SITE_SAMPLE)) {
+		site = &folder->sites[folder->n_sites++];
+		*site = (struct site_tally){ site_word(folder, spot, facts->exact, 0), .count = 1 };
+	}
+	site->site |= (uint64_t)facts->traits << TALLY_MARKS;
+	site->latency = facts->instruction_latency;
+	return true;
+}
+
+static void locate_facts(struct folder *folder, struct viewpoint *view, const struct sample *sample)
+{
+	const struct sample_facts *facts = &folder->facts;
+
+	folder->has_places = true;
+	folder->instruction = locate_in(view, sample, facts->ip);
+	if (facts->source.op == MEMORY_NONE)
 		return;
-	if (!site_has_frame(folder))
-		folder->instruction = locate_in(view, observation->sample, facts->ip);
-	if (facts->source.op != MEMORY_NONE)
-		folder->data =
-			locate_data(view, is_of_guest(observation->sample) ? 0 : facts->address);
+
+	uint64_t address = is_of_guest(sample) ? 0 : facts->address;
+	struct data_area area = locate_data(view, address, &(struct reach){ 0 });
+
+	folder->data = data_place_in(&area, address);
 }
+
+/* ---- Counting ---- */
 
 static uint32_t checked(struct folder *folder, uint32_t id)
 {
@@ -145,41 +229,40 @@ static uint32_t checked(struct folder *folder, uint32_t id)
 	return id;
 }
 
-static uint32_t add_frame(struct folder *folder, const struct place *place)
+static struct row_context same_context(UNUSED void *userdata, struct row_context context)
 {
+	return context;
+}
+
+static uint32_t add_frame(void *userdata, const struct place *place)
+{
+	struct folder *folder = userdata;
+
 	return checked(folder, cpu_table_add_frame(folder->table, place));
 }
 
-static uint32_t add_row(struct folder *folder, enum table which, const void *row)
+static uint32_t add_lone_leaf(void *userdata, const struct place *leaf)
 {
-	uint32_t index = cpu_table_add_row(folder->table, which, row);
+	struct folder *folder = userdata;
+	uint32_t stack = checked(folder, cpu_table_add_stack(folder->table, leaf, 1));
 
-	folder->overflowed |= index == NO_ROW;
-	return index;
+	return stack != ID_OVERFLOW ? stack : cpu_table_add_leaf(folder->table, leaf);
 }
 
-static void *row_at(const struct folder *folder, enum table which, uint32_t index)
+static void add_row(void *userdata, enum table which, const void *row)
 {
-	return hashmap_at(&folder->table->block.tables[which], index);
-}
+	struct folder *folder = userdata;
 
-static struct row_context context_in(const struct folder *folder, bool kernel, bool exact)
-{
-	struct row_context context = folder->context;
-
-	context.flags |= (kernel ? ROW_KERNEL : 0) | (exact ? ROW_EXACT : 0);
-	return context;
+	folder->overflowed |= !cpu_table_add_row(folder->table, which, row);
 }
 
 static struct row_context context_at(const struct folder *folder, const struct place *place,
 				     bool exact)
 {
-	return context_in(folder, place->kind == FRAME_KERNEL, exact);
-}
+	struct row_context context = folder->context;
 
-static bool may_remember(const struct folder *folder, const struct place *place)
-{
-	return folder->may_repeat && !folder->overflowed && is_lasting(folder, place);
+	context.flags |= (place->kind == FRAME_KERNEL ? ROW_KERNEL : 0) | (exact ? ROW_EXACT : 0);
+	return context;
 }
 
 static void keep_python_places(struct folder *folder)
@@ -192,7 +275,7 @@ static void keep_python_places(struct folder *folder)
 			folder->overflowed = true;
 }
 
-static uint32_t count_stack(struct folder *folder, const struct sample *sample)
+static void count_stack(struct folder *folder, const struct sample *sample)
 {
 	const struct trace *trace = &folder->trace;
 	struct sample_row row = {
@@ -208,42 +291,11 @@ static uint32_t count_stack(struct folder *folder, const struct sample *sample)
 		row.stack = cpu_table_add_leaf(folder->table, &trace->places[0]);
 		row.end = row.end == STACK_ABSENT ? STACK_ABSENT : STACK_TRUNCATED;
 	}
-	return add_row(folder, TABLE_SAMPLES, &row);
+	add_row(folder, TABLE_SAMPLES, &row);
 }
 
-static bool is_stackless(const struct observation *observation)
-{
-	const struct sample *sample = observation->sample;
-
-	return !observation->copy && sample->callchain.count == 0 && sample->user_regs.count == 0 &&
-	       !branch_is_call_stack(&observation->event->format);
-}
-
-static void count_sample(struct folder *folder, const struct observation *observation)
-{
-	const struct sample *sample = observation->sample;
-	const struct place *leaf = &folder->trace.places[0];
-
-	if (folder->site) {
-		struct sample_row *row = row_at(folder, TABLE_SAMPLES, folder->site->sample);
-
-		row->count++;
-		row->weight = add_saturating(row->weight, sample->period);
-		return;
-	}
-	keep_python_places(folder);
-
-	uint32_t row = count_stack(folder, sample);
-
-	if (!is_stackless(observation) || !may_remember(folder, leaf))
-		return;
-	folder->site = repeats_add_site(&folder->repeats, sample);
-	if (folder->site)
-		folder->site->sample = row;
-}
-
-static uint32_t count_range(struct folder *folder, const struct located_branch *located,
-			    const struct edge_row *edge)
+static void count_range(struct folder *folder, const struct located_branch *located,
+			const struct edge_row *edge)
 {
 	const struct branch *branch = &located->branch;
 	struct range_row range = {
@@ -259,7 +311,7 @@ static uint32_t count_range(struct folder *folder, const struct located_branch *
 		range.counters[i] = branch->counters[i];
 		range.saturated[i] = branch->saturated >> i & 1;
 	}
-	return add_row(folder, TABLE_RANGES, &range);
+	add_row(folder, TABLE_RANGES, &range);
 }
 
 static void count_branch(struct folder *folder, const struct located_branch *located)
@@ -276,73 +328,29 @@ static void count_branch(struct folder *folder, const struct located_branch *loc
 		.cycles = branch->cycles,
 		.timed = branch->cycles > 0,
 	};
-	uint32_t edge_row = add_row(folder, TABLE_EDGES, &edge), range_row = NO_ROW;
 
+	add_row(folder, TABLE_EDGES, &edge);
 	if (branch->has_range && located->range_start.binary == located->from.binary)
-		range_row = count_range(folder, located, &edge);
-	if (may_remember(folder, &located->from) && may_remember(folder, &located->to) &&
-	    (!branch->has_range || may_remember(folder, &located->range_start)))
-		repeats_add_branch(&folder->repeats, branch, edge_row, range_row);
-}
-
-static void count_instruction(struct folder *folder, struct row_context context, uint32_t frame)
-{
-	const struct sample_facts *facts = &folder->facts;
-	struct known_site *site = site_has_frame(folder) ? folder->site : NULL;
-
-	if (site && site->traits == facts->traits && site->exact == facts->exact) {
-		struct instruction_row *row = row_at(folder, TABLE_INSTRUCTIONS, site->instruction);
-
-		row->count++;
-		row->latency += facts->instruction_latency;
-		return;
-	}
-
-	struct instruction_row row = {
-		.context = context,
-		.frame = frame,
-		.traits = facts->traits,
-		.count = 1,
-		.latency = facts->instruction_latency,
-	};
-	uint32_t index = add_row(folder, TABLE_INSTRUCTIONS, &row);
-
-	if (!site || index == NO_ROW)
-		return;
-	site->instruction = index;
-	site->traits = facts->traits;
-	site->exact = facts->exact;
-}
-
-static uint32_t add_instruction_frame(struct folder *folder, bool *ret_in_kernel)
-{
-	struct known_site *site = folder->site;
-
-	if (site_has_frame(folder)) {
-		*ret_in_kernel = site->in_kernel;
-		return site->frame;
-	}
-
-	uint32_t frame = add_frame(folder, &folder->instruction);
-
-	*ret_in_kernel = folder->instruction.kind == FRAME_KERNEL;
-	if (site && site->key.ip == folder->facts.ip &&
-	    may_remember(folder, &folder->instruction)) {
-		site->frame = frame;
-		site->in_kernel = *ret_in_kernel;
-	}
-	return frame;
+		count_range(folder, located, &edge);
 }
 
 static void count_facts(struct folder *folder)
 {
 	const struct sample_facts *facts = &folder->facts;
-	bool in_kernel;
-	uint32_t frame = add_instruction_frame(folder, &in_kernel);
-	struct row_context context = context_in(folder, in_kernel, facts->exact);
+	uint32_t frame = add_frame(folder, &folder->instruction);
+	struct row_context context = context_at(folder, &folder->instruction, facts->exact);
 
-	if (facts->traits != 0)
-		count_instruction(folder, context, frame);
+	if (facts->traits != 0) {
+		struct instruction_row row = {
+			.context = context,
+			.frame = frame,
+			.traits = facts->traits,
+			.count = 1,
+			.latency = facts->instruction_latency,
+		};
+
+		add_row(folder, TABLE_INSTRUCTIONS, &row);
+	}
 	if (facts->source.op != MEMORY_NONE) {
 		const struct data_place *data = &folder->data;
 		struct access_row row = {
@@ -362,18 +370,39 @@ static void count_facts(struct folder *folder)
 	}
 }
 
+static void count_sample(struct folder *folder, const struct sample *sample)
+{
+	struct cpu_table *table = folder->table;
+
+	if (folder->has_trace) {
+		keep_python_places(folder);
+		count_stack(folder, sample);
+	}
+	if (folder->n_counted > 0)
+		tally_branches(table, folder->counted, folder->n_counted, &folder->rows);
+	for (size_t i = 0; i < folder->n_sites; i++)
+		tally_site(table, &folder->sites[i], folder->site_hashes[i], &folder->rows);
+	if (folder->has_access)
+		tally_access(table, &folder->access, folder->access_hash, &folder->rows);
+	for (size_t i = 0; i < folder->n_branches; i++)
+		count_branch(folder, &folder->branches[i]);
+	if (folder->has_places)
+		count_facts(folder);
+}
+
+/* ---- A sample ---- */
+
 static void enter_sample(struct folder *folder, struct cpu_table *table,
 			 const struct viewpoint *view, const struct observation *observation,
 			 bool idle)
 {
 	const struct sample *sample = observation->sample;
-	const struct address_space *space = view->running->space;
 
-	folder->locator = view->locator;
 	folder->table = table;
 	table->owner = view->pid;
-	folder->overflowed = folder->has_facts = false;
-	folder->n_branches = folder->n_history = 0;
+	folder->overflowed = folder->has_places = folder->has_access = false;
+	folder->n_branches = folder->n_counted = folder->n_sites = 0;
+	folder->tally_context = 0;
 	folder->context = (struct row_context){
 		.event = observation->event->id,
 		.task = checked(folder, cpu_table_add_task(table, view->running->identity)),
@@ -383,36 +412,71 @@ static void enter_sample(struct folder *folder, struct cpu_table *table,
 	/* The marker cannot tell. */
 	if (observation->excluded && sample->mode == PERF_RECORD_MISC_KERNEL)
 		folder->context.flags |= ROW_KERNEL;
+}
 
-	struct scope scope = { table, space ? space->version : 0, folder->context };
-	bool stackless = is_stackless(observation);
+static void locate_sample(struct folder *folder, struct viewpoint *view,
+			  const struct observation *observation)
+{
+	const struct sample *sample = observation->sample;
+	bool stackless = is_stackless(observation), has_branches = sample->branches.count > 0;
+	bool has_facts = sample_facts(&observation->event->ibs, sample, &folder->facts);
 
-	folder->may_repeat = (stackless || sample->branches.count > 0) && !observation->excluded &&
-			     !is_of_guest(sample) && repeats_enter(&folder->repeats, &scope);
-	folder->site = folder->may_repeat && stackless ? repeats_find_site(&folder->repeats, sample)
-						       : NULL;
+	if ((stackless || has_branches || has_facts) && !is_of_guest(sample)) {
+		folder->tally_context = (uint64_t)tally_add_context(folder->table, folder->context)
+					<< TALLY_CONTEXT;
+		spans_enter(&folder->spans, folder->table, view->running);
+	}
+
+	bool may_tally = folder->tally_context != 0;
+
+	folder->has_trace = !(may_tally && stackless && spot_leaf(folder, view, sample));
+	if (has_facts && !(may_tally && spot_facts(folder, view)))
+		locate_facts(folder, view, sample);
+	for (size_t i = 0; i < folder->n_sites; i++) {
+		folder->site_hashes[i] = hashmap_hash(&folder->sites[i].site, sizeof(uint64_t));
+		hashmap_prefetch(&folder->table->tallies.sites, folder->site_hashes[i]);
+	}
+	if (has_branches)
+		locate_branches(folder, view, observation);
 }
 
 enum fold_result fold_sample(struct folder *folder, struct cpu_table *table, struct viewpoint *view,
 			     const struct observation *observation, bool idle)
 {
 	enter_sample(folder, table, view, observation, idle);
-	if (!folder->site)
+	if (observation->excluded)
+		folder->has_trace = true;
+	else
+		locate_sample(folder, view, observation);
+	if (folder->has_trace)
 		trace_make(&folder->trace, view, observation);
-	if (!observation->excluded && observation->sample->branches.count > 0)
-		locate_branches(folder, view, observation);
-	if (!observation->excluded)
-		locate_facts(folder, view, observation);
 	if (view->pending)
 		return FOLD_PENDING;
-
-	count_sample(folder, observation);
-	if (folder->n_history > folder->n_branches)
-		repeats_count_branches(&folder->repeats, folder->history, folder->n_history,
-				       folder->known);
-	for (size_t i = 0; i < folder->n_branches; i++)
-		count_branch(folder, &folder->branches[i]);
-	if (folder->has_facts)
-		count_facts(folder);
+	count_sample(folder, observation->sample);
 	return folder->overflowed ? FOLD_OVERFLOWED : FOLD_DONE;
+}
+
+struct folder *folder_new(void)
+{
+	struct folder *folder = calloc(1, sizeof(*folder));
+
+	if (folder)
+		folder->rows = (struct row_sink){ same_context, add_frame, add_lone_leaf, add_row,
+						  folder };
+	return folder;
+}
+
+void folder_free(struct folder *folder)
+{
+	free(folder);
+}
+
+void folder_forget(struct folder *folder)
+{
+	spans_forget(&folder->spans);
+}
+
+enum stack_end folder_stack_end(const struct folder *folder)
+{
+	return folder->has_trace ? folder->trace.end : STACK_ABSENT;
 }

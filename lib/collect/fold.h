@@ -22,5 +22,5 @@ enum fold_result {
 enum fold_result fold_sample(struct folder *folder, struct cpu_table *table, struct viewpoint *view,
 			     const struct observation *observation, bool idle);
 
-/* As repeats_settle(): it must come before a table is read, or a file or the kernel changes. */
-void folder_settle(struct folder *folder);
+/* As spans_forget(): it must come before a table is freed, or a file or the kernel changes. */
+void folder_forget(struct folder *folder);

@@ -50,6 +50,8 @@ struct namer {
 	const struct jit_sites *jit_sites;
 	struct hashmap objects;
 	struct hashmap frames;
+	struct block *block; /* where the rows of `table` go */
+	int result;          /* of adding them */
 
 	/* These two are of `table`. Its ids in the dictionary, or 0 if they are not named yet. */
 	uint32_t *ids[N_KINDS];
@@ -279,6 +281,32 @@ static uint32_t name_id(void *userdata, enum kind kind, uint32_t id)
 	return ids[id];
 }
 
+static struct row_context name_context(void *userdata, struct row_context context)
+{
+	context.event = name_id(userdata, KIND_EVENT, context.event);
+	context.task = name_id(userdata, KIND_TASK, context.task);
+	return context;
+}
+
+static uint32_t name_tallied_frame(void *userdata, const struct place *place)
+{
+	return name_frame(userdata, place);
+}
+
+static uint32_t name_leaf(void *userdata, const struct place *leaf)
+{
+	struct namer *namer = userdata;
+
+	return dictionary_add_stack(namer->dictionary, 0, name_frame(namer, leaf));
+}
+
+static void add_named_row(void *userdata, enum table table, const void *row)
+{
+	struct namer *namer = userdata;
+
+	namer->result = namer->result ?: block_add(namer->block, table, row);
+}
+
 static int name_table(struct namer *namer, const struct cpu_table *table, struct block *block)
 {
 	AUTO_FREE uint32_t *frames = calloc(table->frames.count + 1, sizeof(*frames));
@@ -292,7 +320,11 @@ static int name_table(struct namer *namer, const struct cpu_table *table, struct
 	namer->ids[KIND_STACK] = stacks;
 	namer->ids[KIND_TASK] = tasks;
 	namer->n_callers = 0;
-	return block_merge(block, &table->block, name_id, namer);
+	namer->block = block;
+	namer->result = block_merge(block, &table->block, name_id, namer);
+	tallies_pour(&table->tallies, &(struct row_sink){ name_context, name_tallied_frame,
+							  name_leaf, add_named_row, namer });
+	return namer->result;
 }
 
 /* Rows of different CPUs never merge, so only a small index is needed, which stays in the cache. */

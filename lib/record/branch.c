@@ -41,7 +41,7 @@ size_t branch_call_stack(const struct record_format *format, const struct sample
 		return 0;
 
 	for (size_t i = 0; i < branch_entry_count(sample->branches) && count < capacity; i++) {
-		struct perf_branch_entry entry = branch_entry_at(sample->branches, i);
+		struct branch_entry entry = branch_entry_at(sample->branches, i);
 
 		if (entry.from == 0)
 			break;

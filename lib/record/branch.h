@@ -26,7 +26,6 @@ struct branch {
 	bool predicted;
 	uint8_t type;      /* enum branch_type */
 	uint16_t cycles;   /* since the branch before, so those of the range; 0 if unknown */
-	bool counted;      /* any of `counters` is not zero */
 	uint8_t saturated; /* bit n: counters[n] is at its maximum and may stand for more */
 	uint8_t counters[BRANCH_COUNTERS_MAX]; /* occurrences since the branch before */
 };
@@ -66,12 +65,34 @@ size_t branch_call_stack(const struct record_format *format, const struct sample
 /* A loop that jumps back further than this, with no other taken branch, is not believed. */
 #define BRANCH_LOOP_MAX 0x1000
 
-static inline struct perf_branch_entry branch_entry_at(struct words entries, size_t index)
-{
-	struct perf_branch_entry entry;
+/* A perf_branch_entry whose last word stands alone, so that it can stay in a register. */
+struct branch_entry {
+	uint64_t from;
+	uint64_t to;
+	uint64_t flags;
+};
 
-	memcpy(&entry, entries.data + index * sizeof(entry), sizeof(entry));
-	return entry;
+static inline struct branch_entry branch_entry_at(struct words entries, size_t index)
+{
+	return (struct branch_entry){
+		.from = words_at(entries, 3 * index),
+		.to = words_at(entries, 3 * index + 1),
+		.flags = words_at(entries, 3 * index + 2),
+	};
+}
+
+/* The start of that word. */
+struct branch_flags {
+	uint64_t mispredicted : 1, predicted : 1, in_transaction : 1, aborted : 1, cycles : 16,
+		type : 4, speculation : 2;
+};
+
+static inline struct branch_flags branch_entry_flags(const struct branch_entry *entry)
+{
+	struct branch_flags flags;
+
+	memcpy(&flags, &entry->flags, sizeof(flags));
+	return flags;
 }
 
 static inline size_t branch_entry_count(struct words entries)
@@ -80,12 +101,13 @@ static inline size_t branch_entry_count(struct words entries)
 }
 
 /* Hardware pads a short history with zeroes, and AMD records speculation that was undone. */
-static inline bool branch_entry_ran(const struct perf_branch_entry *entry)
+static inline bool branch_entry_ran(const struct branch_entry *entry)
 {
-	return (entry->from != 0 || entry->to != 0) && entry->spec != PERF_BR_SPEC_WRONG_PATH;
+	return (entry->from != 0 || entry->to != 0) &&
+	       branch_entry_flags(entry).speculation != PERF_BR_SPEC_WRONG_PATH;
 }
 
-static inline enum branch_type branch_entry_type(const struct perf_branch_entry *entry)
+static inline enum branch_type branch_entry_type(const struct branch_entry *entry)
 {
 	static const uint8_t types[16] = {
 		[PERF_BR_COND] = BRANCH_CONDITIONAL,       [PERF_BR_UNCOND] = BRANCH_JUMP,
@@ -98,15 +120,15 @@ static inline enum branch_type branch_entry_type(const struct perf_branch_entry 
 		[PERF_BR_EXTEND_ABI] = BRANCH_OTHER,
 	};
 
-	return types[entry->type];
+	return types[branch_entry_flags(entry).type];
 }
 
 /*
  * Skylake can record its newest branch twice, which looks like one pass of a huge loop. The branch
  * itself is counted as recorded, as perf counts it, but that range never ran.
  */
-static inline bool branch_is_duplicate(const struct perf_branch_entry *newest,
-				       const struct perf_branch_entry *older)
+static inline bool branch_is_duplicate(const struct branch_entry *newest,
+				       const struct branch_entry *older)
 {
 	return newest->from == older->from && newest->to == older->to &&
 	       newest->from - newest->to > BRANCH_LOOP_MAX;
@@ -116,20 +138,20 @@ static inline bool branch_is_duplicate(const struct perf_branch_entry *newest,
  * Where a privilege filter hides part of the history, one end of the pair is zeroed or lies in
  * the other half of the address space, so the same checks reject it.
  */
-static inline bool branch_bounds_range(const struct perf_branch_entry *entry,
-				       const struct perf_branch_entry *older)
+static inline bool branch_bounds_range(const struct branch_entry *entry,
+				       const struct branch_entry *older)
 {
-	return branch_entry_ran(older) && !entry->abort && older->to != 0 &&
+	return branch_entry_ran(older) && !branch_entry_flags(entry).aborted && older->to != 0 &&
 	       older->to <= entry->from && entry->from - older->to <= BRANCH_RANGE_MAX;
 }
 
 static inline void branch_find_range(const struct branch_reader *reader, size_t index,
-				     const struct perf_branch_entry *entry, struct branch *branch)
+				     const struct branch_entry *entry, struct branch *branch)
 {
 	if (!reader->unfiltered || index + 1 >= branch_entry_count(reader->entries))
 		return;
 
-	struct perf_branch_entry older = branch_entry_at(reader->entries, index + 1);
+	struct branch_entry older = branch_entry_at(reader->entries, index + 1);
 
 	if (!branch_bounds_range(entry, &older) ||
 	    (index == 0 && branch_is_duplicate(entry, &older)))
@@ -148,34 +170,48 @@ static inline void branch_unpack_counters(struct branch_counter_layout layout, u
 
 	for (unsigned i = 0; i < layout.count && i < BRANCH_COUNTERS_MAX; i++) {
 		branch->counters[i] = (word >> (i * layout.width)) & highest;
-		branch->counted |= branch->counters[i] != 0;
 		if (branch->counters[i] == highest)
 			branch->saturated |= 1U << i;
 	}
 }
 
+/* Entry `index` without its counters, or false if it did not really run. */
+static __always_inline bool branch_at(const struct branch_reader *reader, size_t index,
+				      struct branch *ret)
+{
+	struct branch_entry entry = branch_entry_at(reader->entries, index);
+	struct branch_flags flags = branch_entry_flags(&entry);
+
+	if (!branch_entry_ran(&entry))
+		return false;
+	*ret = (struct branch){
+		.from = entry.from,
+		.to = entry.to,
+		.mispredicted = flags.mispredicted,
+		.predicted = flags.predicted & !flags.mispredicted,
+		.type = branch_entry_type(&entry),
+		.cycles = flags.cycles,
+	};
+	branch_find_range(reader, index, &entry, ret);
+	return true;
+}
+
+static inline uint64_t branch_counters_at(const struct branch_reader *reader, size_t index)
+{
+	return index < reader->counters.count ? words_at(reader->counters, index) : 0;
+}
+
 /* The next older branch that really ran, or false at the end. */
-static __always_inline bool branch_next(struct branch_reader *reader, struct branch *ret)
+static inline bool branch_next(struct branch_reader *reader, struct branch *ret)
 {
 	while (reader->next < branch_entry_count(reader->entries)) {
 		size_t index = reader->next++;
-		struct perf_branch_entry entry = branch_entry_at(reader->entries, index);
 
-		if (!branch_entry_ran(&entry))
-			continue;
-		*ret = (struct branch){
-			.from = entry.from,
-			.to = entry.to,
-			.mispredicted = entry.mispred,
-			.predicted = entry.predicted && !entry.mispred,
-			.type = branch_entry_type(&entry),
-			.cycles = entry.cycles,
-		};
-		branch_find_range(reader, index, &entry, ret);
-		if (index < reader->counters.count)
-			branch_unpack_counters(reader->layout, words_at(reader->counters, index),
+		if (branch_at(reader, index, ret)) {
+			branch_unpack_counters(reader->layout, branch_counters_at(reader, index),
 					       ret);
-		return true;
+			return true;
+		}
 	}
 	return false;
 }

@@ -108,7 +108,7 @@ static struct window *window_of_three_samples(struct origin *origin, int64_t num
 	window->totals[0].count = row.count;
 	window->tables[0] = cpu_table_new(&(struct table_limits){ 256, 8 * KIB });
 	REQUIRE(window->tables[0]);
-	REQUIRE(cpu_table_add_row(window->tables[0], TABLE_SAMPLES, &row) != NO_ROW);
+	REQUIRE(cpu_table_add_row(window->tables[0], TABLE_SAMPLES, &row));
 	return window;
 }
 

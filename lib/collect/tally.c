@@ -1,0 +1,293 @@
+#include "collect/tally.h"
+
+#include "base/hashmap-inline.h"
+#include "collect/cpu-table.h"
+
+#define PAGES_MAX ((SPOT_KERNEL >> SPOT_OFFSET_BITS) - 1)
+
+_Static_assert((unsigned)INSTRUCTION_OP_CACHE_MISS <= SITE_TRAITS, "the highest trait");
+_Static_assert(sizeof(struct memory_source) == sizeof(uint64_t), "one word of a key");
+
+struct tallied_area {
+	struct data_area area;
+	uint64_t base; /* the high half of its addresses */
+};
+
+#define MAP_OF(type, first_sum, limit) hashmap_make(offsetof(type, first_sum), sizeof(type), limit)
+#define SET_OF(type, limit) hashmap_make(sizeof(type), sizeof(type), limit)
+
+void tallies_init(struct tallies *tallies, uint32_t limit)
+{
+	*tallies = (struct tallies){
+		.pages = SET_OF(struct place, PAGES_MAX),
+		.areas = SET_OF(struct tallied_area, limit),
+		.contexts = SET_OF(struct row_context, UINT16_MAX),
+		.branches = MAP_OF(struct branch_tally, counts, limit),
+		.sites = MAP_OF(struct site_tally, weight, limit),
+		.accesses = MAP_OF(struct access_tally, count, limit),
+	};
+}
+
+void tallies_deinit(struct tallies *tallies)
+{
+	hashmap_deinit(&tallies->pages);
+	hashmap_deinit(&tallies->areas);
+	hashmap_deinit(&tallies->contexts);
+	hashmap_deinit(&tallies->branches);
+	buffer_deinit(&tallies->full_branches);
+	hashmap_deinit(&tallies->sites);
+	hashmap_deinit(&tallies->accesses);
+}
+
+/* ---- Ids ---- */
+
+uint32_t tally_add_page(struct cpu_table *table, const struct place *page)
+{
+	uint32_t id = cpu_table_intern(table, &table->tallies.pages, page, page->binary);
+
+	return id << SPOT_OFFSET_BITS | (id != 0 && page->kind == FRAME_KERNEL ? SPOT_KERNEL : 0);
+}
+
+uint32_t tally_add_area(struct cpu_table *table, const struct data_area *area, uint64_t address)
+{
+	struct tallied_area key = { *area, address - (uint32_t)address };
+
+	return cpu_table_intern(table, &table->tallies.areas, &key, area->binary);
+}
+
+uint16_t tally_add_context(struct cpu_table *table, struct row_context context)
+{
+	struct tallies *tallies = &table->tallies;
+
+	if (tallies->last_context == 0 ||
+	    memcmp(hashmap_at(&tallies->contexts, tallies->last_context - 1), &context,
+		   sizeof(context)) != 0)
+		tallies->last_context = cpu_table_intern(table, &tallies->contexts, &context, NULL);
+	return tallies->last_context;
+}
+
+/* ---- To rows ---- */
+
+static struct place place_of(const struct tallies *tallies, uint32_t spot)
+{
+	uint32_t page = (spot & ~SPOT_KERNEL) >> SPOT_OFFSET_BITS;
+	struct place place = *(const struct place *)hashmap_at(&tallies->pages, page - 1);
+
+	place.address += spot & SPOT_OFFSET_MASK;
+	return place;
+}
+
+static struct row_context context_of(const struct tallies *tallies, const struct row_sink *sink,
+				     uint16_t id, uint32_t spot, bool exact)
+{
+	struct row_context context = *(struct row_context *)hashmap_at(&tallies->contexts, id - 1);
+
+	context.flags |= (spot & SPOT_KERNEL ? ROW_KERNEL : 0) | (exact ? ROW_EXACT : 0);
+	return sink->context(sink->userdata, context);
+}
+
+static void pour_branch(const struct tallies *tallies, const struct branch_tally *tally,
+			const struct row_sink *sink)
+{
+	struct place from = place_of(tallies, tally->ends);
+	struct place to = place_of(tallies, tally->ends >> TALLY_SECOND_SPOT);
+	struct edge_row edge = {
+		.context = context_of(tallies, sink, tally->manner >> TALLY_CONTEXT, tally->ends,
+				      true),
+		.from = sink->frame(sink->userdata, &from),
+		.to = sink->frame(sink->userdata, &to),
+		.type = tally->manner >> TALLY_MARKS,
+		.count = (uint16_t)(tally->counts >> TALLY_COUNT),
+		.mispredicted = (uint16_t)(tally->counts >> TALLY_MISPREDICTED),
+		.predicted = (uint16_t)(tally->counts >> TALLY_PREDICTED),
+		.cycles = tally->cycles,
+		.timed = (uint16_t)(tally->counts >> TALLY_TIMED),
+	};
+
+	sink->add(sink->userdata, TABLE_EDGES, &edge);
+	if (!is_spot(tally->manner))
+		return;
+
+	struct place first = place_of(tallies, tally->manner);
+
+	if (first.binary != from.binary)
+		return;
+
+	struct range_row range = {
+		.context = edge.context,
+		.first = sink->frame(sink->userdata, &first),
+		.last = edge.from,
+		.count = edge.count,
+		.cycles = edge.cycles,
+		.timed = edge.timed,
+	};
+
+	sink->add(sink->userdata, TABLE_RANGES, &range);
+}
+
+static struct row_context site_context(const struct tallies *tallies, const struct row_sink *sink,
+				       uint64_t site)
+{
+	return context_of(tallies, sink, site >> TALLY_CONTEXT, site,
+			  (site >> TALLY_MARKS) & SITE_EXACT);
+}
+
+static void pour_site(const struct tallies *tallies, const struct site_tally *tally,
+		      const struct row_sink *sink)
+{
+	struct row_context context = site_context(tallies, sink, tally->site);
+	struct place place = place_of(tallies, tally->site);
+	uint16_t marks = tally->site >> TALLY_MARKS;
+
+	if (marks & SITE_SAMPLE) {
+		struct sample_row row = {
+			.context = context,
+			.stack = sink->stack(sink->userdata, &place),
+			.end = STACK_ABSENT,
+			.count = tally->count,
+			.weight = tally->weight,
+		};
+
+		sink->add(sink->userdata, TABLE_SAMPLES, &row);
+	}
+	if (marks & SITE_TRAITS) {
+		struct instruction_row row = {
+			.context = context,
+			.frame = sink->frame(sink->userdata, &place),
+			.traits = marks & SITE_TRAITS,
+			.count = tally->count,
+			.latency = tally->latency,
+		};
+
+		sink->add(sink->userdata, TABLE_INSTRUCTIONS, &row);
+	}
+}
+
+static void pour_access(const struct tallies *tallies, const struct access_tally *tally,
+			const struct row_sink *sink)
+{
+	const struct tallied_area *in =
+		hashmap_at(&tallies->areas, (tally->data >> TALLY_AREA) - 1);
+	struct data_place data = data_place_in(&in->area, in->base + (uint32_t)tally->data);
+	struct place place = place_of(tallies, tally->site);
+	struct access_row row = {
+		.context = site_context(tallies, sink, tally->site),
+		.frame = sink->frame(sink->userdata, &place),
+		.data = data.place.kind == FRAME_DATA ? sink->frame(sink->userdata, &data.place)
+						      : 0,
+		.space = data.space,
+		.offset = data.offset,
+		.bucket = (tally->site >> TALLY_MARKS) & ~SITE_EXACT,
+		.count = tally->count,
+		.latency = tally->latency,
+	};
+
+	memcpy(&row.source, &tally->source, sizeof(row.source));
+	sink->add(sink->userdata, TABLE_ACCESSES, &row);
+}
+
+void tallies_pour(const struct tallies *tallies, const struct row_sink *sink)
+{
+	const struct branch_tally *full = (const void *)tallies->full_branches.data;
+
+	for (size_t i = 0; i < tallies->full_branches.size / sizeof(*full); i++)
+		pour_branch(tallies, &full[i], sink);
+	HASHMAP_FOREACH(const struct site_tally, tally, &tallies->sites)
+		pour_site(tallies, tally, sink);
+	HASHMAP_FOREACH(const struct branch_tally, tally, &tallies->branches)
+		pour_branch(tallies, tally, sink);
+	HASHMAP_FOREACH(const struct access_tally, tally, &tallies->accesses)
+		pour_access(tallies, tally, sink);
+}
+
+/* ---- Counting ---- */
+
+/* The entry with that key, which is mostly the candidate. NULL if it is new and there is no room.
+ */
+static __always_inline void *entry_for(struct cpu_table *table, struct hashmap *map,
+				       const void *key, size_t key_size, uint32_t hash,
+				       uint32_t candidate)
+{
+	void *entry = candidate != 0 ? hashmap_at(map, candidate - 1) : NULL;
+
+	if (entry && memcmp(entry, key, key_size) == 0)
+		return entry;
+	return cpu_table_ensure(table, map, key, hash);
+}
+
+static void start_again(struct tallies *tallies, struct branch_tally *tally,
+			const struct row_sink *sink)
+{
+	buffer_append(&tallies->full_branches, tally, sizeof(*tally));
+	if (tallies->full_branches.failed)
+		pour_branch(tallies, tally, sink);
+	tally->counts = tally->cycles = 0;
+}
+
+/* In passes, so that the cache misses of a sample's branches overlap. */
+void tally_branches(struct cpu_table *table, struct counted_branch *branches, size_t count,
+		    const struct row_sink *sink)
+{
+	struct hashmap *map = &table->tallies.branches;
+
+	for (struct counted_branch *branch = branches; branch < branches + count; branch++) {
+		branch->candidate = hashmap_candidate(map, branch->hash);
+		if (branch->candidate != 0)
+			__builtin_prefetch((struct branch_tally *)map->entries + branch->candidate -
+					   1);
+	}
+	for (struct counted_branch *branch = branches; branch < branches + count; branch++) {
+		struct branch_tally *sum =
+			entry_for(table, map, &branch->tally, offsetof(struct branch_tally, counts),
+				  branch->hash, branch->candidate);
+
+		if (!sum) {
+			pour_branch(&table->tallies, &branch->tally, sink);
+			continue;
+		}
+		if ((uint16_t)(sum->counts >> TALLY_COUNT) == UINT16_MAX)
+			start_again(&table->tallies, sum, sink);
+		sum->counts += branch->tally.counts;
+		sum->cycles += branch->tally.cycles;
+	}
+}
+
+void tally_site(struct cpu_table *table, const struct site_tally *site, uint32_t hash,
+		const struct row_sink *sink)
+{
+	struct hashmap *map = &table->tallies.sites;
+	struct site_tally *sum = entry_for(table, map, site, offsetof(struct site_tally, weight),
+					   hash, hashmap_candidate(map, hash));
+
+	if (!sum) {
+		pour_site(&table->tallies, site, sink);
+		return;
+	}
+	if (sum->count == UINT32_MAX || site->latency > UINT32_MAX - sum->latency) {
+		pour_site(&table->tallies, sum, sink);
+		sum->weight = sum->count = sum->latency = 0;
+	}
+	sum->count++;
+	sum->weight = add_saturating(sum->weight, site->weight);
+	sum->latency += site->latency;
+}
+
+void tally_access(struct cpu_table *table, const struct access_tally *access, uint32_t hash,
+		  const struct row_sink *sink)
+{
+	struct hashmap *map = &table->tallies.accesses;
+	struct access_tally *sum =
+		entry_for(table, map, access, offsetof(struct access_tally, count), hash,
+			  hashmap_candidate(map, hash));
+
+	if (!sum) {
+		pour_access(&table->tallies, access, sink);
+		return;
+	}
+	if (sum->count == UINT32_MAX || access->latency > UINT32_MAX - sum->latency) {
+		pour_access(&table->tallies, sum, sink);
+		sum->count = sum->latency = 0;
+	}
+	sum->count++;
+	sum->latency += access->latency;
+}
