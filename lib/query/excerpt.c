@@ -110,6 +110,8 @@ static int cut_block(void *userdata, const struct block *block, struct error *er
 		translation_deinit(translation);
 	cutting->segment = query->segments_entered;
 	translation->from = query->segment.dictionary;
+	/* A query takes equal entries for one, so they need not be found here. */
+	translation->all_new = true;
 	if (!note_lines(cutting, block) ||
 	    !ARRAY_RESERVE(excerpt->blocks, excerpt->capacity, excerpt->count + 1))
 		return error_oom(err);
@@ -151,8 +153,12 @@ int query_narrow(struct query *query, struct error *err)
 		.lines = hashmap_make(sizeof(struct cache_line_key), sizeof(struct cache_line_key),
 				      HASHMAP_LIMIT_MAX),
 	};
+	query->sifted_tables = TABLE_BIT(TABLE_EDGES) | TABLE_BIT(TABLE_RANGES) |
+			       TABLE_BIT(TABLE_ACCESSES) | TABLE_BIT(TABLE_INSTRUCTIONS);
+
 	int r = query_scan(query, cut_block, &cutting, err);
 
+	query->sifted_tables = 0;
 	for (size_t i = 0; r >= 0 && i < excerpt->count; i++)
 		drop_other_lines(&cutting.lines, &excerpt->blocks[i].block.tables[TABLE_ACCESSES]);
 	hashmap_deinit(&cutting.lines);

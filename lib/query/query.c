@@ -178,16 +178,48 @@ struct scan {
 	query_visit_fn visit;
 	void *userdata;
 	struct address_loss loss;
+	struct sieve sieve;
 };
+
+static bool is_of_selected_host(const struct query *query, const struct stored_block *stored)
+{
+	uint32_t hostname = dictionary_host(stored->dictionary, stored->block->host)->hostname;
+
+	return selection_accepts_text(&query->selection, KEY_HOSTNAME,
+				      dictionary_string(stored->dictionary, hostname));
+}
+
+static void mark_for_sieve(void *userdata, uint32_t frame)
+{
+	query_match_frame(((struct scan *)userdata)->query, frame);
+}
+
+static int prepare_sieve(void *userdata, const struct stored_block *stored, struct error *err)
+{
+	struct scan *scan = userdata;
+	struct query *query = scan->query;
+	struct sieve *sieve = &scan->sieve;
+	bool is_new = stored->new_dictionary || stored->dictionary != query->segment.dictionary;
+	int r = is_new ? enter_segment(query, stored->dictionary, err) : 0;
+
+	sieve->marks = is_of_selected_host(query, stored) ? query->segment.frame_marks : NULL;
+	sieve->wanted = MATCH_ALL;
+	sieve->tables = query->sifted_tables;
+	/* Any of a window's accesses may share a cache line with one that matches. */
+	if (stored->tier == TIER_WINDOW)
+		sieve->tables &= ~TABLE_BIT(TABLE_ACCESSES);
+	memset(sieve->chaff, 0, sizeof(sieve->chaff));
+	return r;
+}
 
 static int scan_block(void *userdata, const struct stored_block *stored, struct error *err)
 {
 	struct scan *scan = userdata;
 	const struct dictionary *dictionary = stored->dictionary;
 	struct query *query = scan->query;
-	uint32_t hostname = dictionary_host(dictionary, stored->block->host)->hostname;
 
-	if (stored->new_dictionary) {
+	if (dictionary != query->segment.dictionary ||
+	    (stored->new_dictionary && !stored->sifted)) {
 		int r = enter_segment(query, dictionary, err);
 
 		if (r < 0)
@@ -195,8 +227,7 @@ static int scan_block(void *userdata, const struct stored_block *stored, struct 
 	}
 	query->segment.block = stored->block;
 	query->segment.tier = stored->tier;
-	if (!selection_accepts_text(&query->selection, KEY_HOSTNAME,
-				    dictionary_string(dictionary, hostname)))
+	if (!is_of_selected_host(query, stored))
 		return 0;
 	query->hits |= KEY_BIT(KEY_HOSTNAME);
 	if (query->surveyed && !enter_block(query, stored->block))
@@ -204,7 +235,8 @@ static int scan_block(void *userdata, const struct stored_block *stored, struct 
 	if (stored->block->outline.count > 0 && !outline_serves(query, stored->block))
 		return STORE_NEEDS_ROWS;
 	if (query->blocks.tables & ~(TABLE_BIT(TABLE_TOTALS) | TABLE_BIT(TABLE_SAMPLES)))
-		address_loss_add(&scan->loss, stored->block);
+		address_loss_add(&scan->loss, stored->block,
+				 stored->sifted ? scan->sieve.chaff : NULL);
 	query_count_unknowns(query, stored->block);
 
 	int r = scan->visit(scan->userdata, stored->block, err);
@@ -218,11 +250,16 @@ static int scan_tables(struct query *query, unsigned tables, query_visit_fn visi
 	struct scan scan = { .query = query, .visit = visit, .userdata = userdata };
 
 	query->blocks.tables = tables | TABLE_BIT(TABLE_TOTALS);
+	scan.sieve = (struct sieve){ prepare_sieve, mark_for_sieve, .userdata = &scan };
+	if (selection_filters_frames(&query->selection) &&
+	    (query->sifted_tables || query->sifts_calls))
+		query->blocks.sieve = &scan.sieve;
 
 	int r = query->excerpt
 			? excerpt_scan(query->excerpt, scan_block, &scan, err)
 			: source_scan(query->source, &query->blocks, NULL, scan_block, &scan, err);
 
+	query->blocks.sieve = NULL;
 	if (!query->excerpt)
 		address_loss_tell(&scan.loss, source_notifier(query->source));
 	leave_segment(query);

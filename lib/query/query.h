@@ -77,6 +77,9 @@ struct query {
 	double unknowns[KEY_NAMESPACE + 1];
 	bool surveyed;
 	uint64_t segments_entered;
+	/* The view ignores rows of these tables, and calls, in which no frame has MATCH_ALL. */
+	unsigned sifted_tables;
+	bool sifts_calls;
 	struct excerpt *excerpt; /* if set, scans read this instead of the source */
 	uint32_t *path;          /* scratch, for walking a stack without recursion */
 	size_t path_capacity;

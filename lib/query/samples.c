@@ -366,7 +366,9 @@ int samples_collect(struct query *query, struct breakdown *const *breakdowns, si
 	look_into_functions(&collection);
 	if (query->blocks.stacks_only)
 		query->blocks.outline = choose_outline(&collection);
+	query->sifts_calls = query->blocks.outline == OUTLINE_FUNCTIONS_AND_CALLS;
 	r = query_scan(query, collect_block, &collection, err);
+	query->sifts_calls = false;
 	query->blocks.outline = OUTLINE_NOTHING;
 	leaf_gaps_tell(&collection.gaps, query);
 	leaf_gaps_deinit(&collection.gaps);

@@ -98,11 +98,13 @@ void tiers_tell(const struct query *query)
 	       left.message);
 }
 
-void address_loss_add(struct address_loss *loss, const struct block *block)
+void address_loss_add(struct address_loss *loss, const struct block *block,
+		      const struct chaff *chaff)
 {
 	for (enum table table = TABLE_SAMPLES; table < N_TABLES; table++) {
 		const struct hashmap *rows = &block->tables[table];
-		uint64_t all = 0, pruned = 0;
+		uint64_t all = chaff ? chaff[table].all : 0,
+			 pruned = chaff ? chaff[table].pruned : 0;
 
 		HASHMAP_FOREACH(const struct row_context, row, rows) {
 			all = add_saturating(all, row_count(rows, row));

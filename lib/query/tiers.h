@@ -15,5 +15,7 @@ struct address_loss {
 	double pruned[N_TABLES];
 };
 
-void address_loss_add(struct address_loss *loss, const struct block *block);
+/* `chaff`, unless it is NULL, has for each table what a sieve kept out of the block. */
+void address_loss_add(struct address_loss *loss, const struct block *block,
+		      const struct chaff *chaff);
 void address_loss_tell(const struct address_loss *loss, const struct notifier *notifier);

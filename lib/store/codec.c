@@ -317,8 +317,10 @@ int codec_measure(int64_t segment, const void *data, size_t size, unsigned secti
 }
 
 struct section {
-	struct cursor plain; /* in codec->plain */
-	uint64_t allowance;  /* the memory that its records may take */
+	struct cursor plain;       /* in codec->plain */
+	uint64_t allowance;        /* the memory that its records may take */
+	const struct sieve *sieve; /* these two may be NULL */
+	struct chaff *chaff;
 };
 
 static int decompress_section(struct codec *codec, struct cursor section, struct section *ret)
@@ -346,7 +348,7 @@ static int decompress_section(struct codec *codec, struct cursor section, struct
 
 	if (got != size)
 		return ZSTD_getErrorCode(got) == ZSTD_error_memory_allocation ? -ENOMEM : -EBADMSG;
-	*ret = (struct section){ cursor_make(room, size), allowance - size };
+	*ret = (struct section){ cursor_make(room, size), .allowance = allowance - size };
 	return 0;
 }
 
@@ -370,10 +372,27 @@ static int decode_records(struct section *section, const struct layout *layout, 
 
 	if (!records)
 		return -ENOMEM;
-	if (columns_decode(&section->plain, layout, first, id_limits, records, count))
-		return 0;
-	hashmap_truncate(map, before);
-	return -EBADMSG;
+
+	ssize_t kept = -EBADMSG;
+
+	if (section->sieve)
+		kept = columns_sift(&section->plain, layout, id_limits, section->sieve,
+				    section->chaff, records, count);
+	else if (columns_decode(&section->plain, layout, first, id_limits, records, count))
+		kept = count;
+	hashmap_truncate(map, before + MAX(kept, 0));
+	return MIN(kept, 0);
+}
+
+static void choose_sieve(struct sieve *sieve, unsigned index, struct section *section)
+{
+	bool is_table = index < N_TABLES;
+
+	if (!sieve || !sieve->marks ||
+	    !(is_table ? sieve->tables >> index & 1 : index == SECTION_CALLS))
+		return;
+	section->sieve = sieve;
+	section->chaff = is_table ? &sieve->chaff[index] : NULL;
 }
 
 static int decode_rows(struct section *section, enum table table, const uint32_t id_limits[N_KINDS],
@@ -421,6 +440,8 @@ int codec_decode_block(struct codec *codec, int64_t segment, const void *data, s
 
 		int r = decompress_section(codec, section, &plain);
 
+		if (r >= 0)
+			choose_sieve(codec->sieve, i, &plain);
 		if (r >= 0 && i >= SECTION_FUNCTIONS)
 			r = decode_records(&plain, &outline_layout, 0, id_limits, &block->outline);
 		else if (r >= 0)

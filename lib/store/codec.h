@@ -10,6 +10,7 @@
 #include "base/array.h"
 #include "profile/block.h"
 #include "profile/dictionary.h"
+#include "store/sieve.h"
 
 #define CODEC_HEADER_MAX 1024
 #define CODEC_SECTION_MAX (256 * MIB) /* before compression; encoding more is -EFBIG */
@@ -37,6 +38,7 @@ struct codec {
 	ZSTD_CCtx *compressor;
 	ZSTD_DCtx *decompressor;
 	struct buffer plain;
+	struct sieve *sieve; /* if set, the rows that are decoded go through it */
 };
 
 void codec_deinit(struct codec *codec);

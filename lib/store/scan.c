@@ -156,9 +156,16 @@ static int need_kinds(struct scan *scan, unsigned kinds)
 	return r == -EBADMSG ? 0 : r;
 }
 
+static int decode_block(struct scan *scan, unsigned sections)
+{
+	return codec_decode_block(&scan->codec, scan->segment, scan->bytes.data, scan->bytes.size,
+				  sections, &scan->dictionary, &scan->block);
+}
+
 static int read_block(struct scan *scan, int64_t id, const struct listing *listed,
 		      unsigned sections, unsigned kinds)
 {
+	struct sieve *sieve = scan->codec.sieve;
 	struct block *block = &scan->block;
 	int r = need_kinds(scan, kinds);
 
@@ -166,10 +173,13 @@ static int read_block(struct scan *scan, int64_t id, const struct listing *liste
 	if (r >= 0)
 		r = read_sections(scan, &scan->blocks, id, sections | 1);
 	if (r >= 0)
-		r = codec_decode_block(&scan->codec, scan->segment, scan->bytes.data,
-				       scan->bytes.size, sections, &scan->dictionary, block);
+		r = decode_block(scan, sections & TABLE_BIT(TABLE_TOTALS));
 	if (r >= 0 && (block->start != listed->time.start || block->end != listed->time.end))
 		return -EBADMSG;
+	if (r >= 0 && sieve)
+		r = sieve->prepare(sieve->userdata, &scan->stored, scan->err);
+	if (r >= 0)
+		r = decode_block(scan, sections & ~TABLE_BIT(TABLE_TOTALS));
 	return r == -ENOMEM ? error_oom(scan->err) : r;
 }
 
@@ -177,7 +187,6 @@ static int hand_over(struct scan *scan, const struct listing *listed)
 {
 	struct stored_block stored = scan->stored;
 
-	stored.block = &scan->block;
 	stored.first_serial = listed->serials.first;
 	stored.last_serial = listed->serials.last;
 	scan->stored.new_dictionary = false;
@@ -318,6 +327,7 @@ int scan_blocks(const struct scan_request *request, store_visit_fn visit, void *
 		.visit = visit,
 		.userdata = userdata,
 		.err = err,
+		.codec.sieve = selection->sieve,
 		.chunks.table = "chunks",
 		.blocks.table = "blocks",
 	};
@@ -348,8 +358,10 @@ int scan_blocks(const struct scan_request *request, store_visit_fn visit, void *
 		scan.segment = sqlite3_column_int64(row, 0);
 		scan.skipped = 0;
 		scan.stored = (struct stored_block){
+			.block = &scan.block,
 			.dictionary = &scan.dictionary,
 			.new_dictionary = true,
+			.sifted = selection->sieve,
 			.tier = tier,
 		};
 		if (request->thinned_only && !listing.thinned)

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "profile/block.h"
 #include "profile/dictionary.h"
+#include "store/sieve.h"
 
 #define STORE_DEFAULT_PATH "/var/lib/pmud/pmud.db"
 
@@ -204,6 +205,7 @@ struct store_selection {
 	 * dictionary may then lack stacks. Otherwise it comes beside them.
 	 */
 	enum outline_parts outline;
+	struct sieve *sieve; /* may be NULL */
 };
 
 /* 1 if some of the selection is left only in coarse tiers, else 0, or a negative errno. */
@@ -220,6 +222,7 @@ struct stored_block {
 	const struct dictionary *dictionary;
 	/* A segment starts, or gains its stacks: forget whatever was remembered about ids. */
 	bool new_dictionary;
+	bool sifted;    /* the selection's sieve has just been prepared with this block */
 	enum tier tier; /* any but TIER_WINDOW makes the block a digest: see profile/digest.h */
 	int64_t id;     /* in the ledger */
 	int64_t first_serial; /* of the windows that it counts, in the order of writing */
