@@ -254,6 +254,7 @@ void json_set_coverage(struct output *out, const struct query *query)
 	json_object *gaps;
 
 	json_set_text(out->json, "event", chosen_events(out, query));
+	json_set_count(out->json, "hosts", query->machines.count);
 	json_set(out->json, "since", NULL);
 	json_set(out->json, "until", NULL);
 	json_set(out->json, "resolution", NULL);
@@ -275,13 +276,10 @@ const char *describe_hosts(struct output *out, const struct query *query)
 {
 	uint32_t name = 0;
 
-	HASHMAP_FOREACH(const uint32_t, host, &query->hosts) {
-		uint32_t other = dictionary_host(&query->names, *host)->hostname;
-
-		if (name != 0 && other != name)
-			return "several hosts  ";
-		name = other;
-	}
+	if (query->machines.count > 1)
+		return output_format(out, "%s hosts  ", format_count(query->machines.count).text);
+	HASHMAP_FOREACH(const uint32_t, host, &query->hosts)
+		name = name ?: dictionary_host(&query->names, *host)->hostname;
 	return name != 0 ? output_format(out, "%s  ", dictionary_string(&query->names, name)) : "";
 }
 

@@ -39,10 +39,10 @@ void table_group_cells(struct text_table *table, const struct query *query,
 /* The chosen events, such as "cycles", or "cpu_core/cycles/ + cpu_atom/cycles/"; NULL if none. */
 const char *chosen_events(struct output *out, const struct query *query);
 
-/* Sets "event", "since", "until", "resolution" and "gaps" in the answer. */
+/* Sets "event", "hosts", "since", "until", "resolution" and "gaps" in the answer. */
 void json_set_coverage(struct output *out, const struct query *query);
 
-/* "web-17  ", "several hosts  " or "". */
+/* "web-17  ", "3 hosts  " or "". */
 const char *describe_hosts(struct output *out, const struct query *query);
 
 /* The line that heads an answer: host, span, gaps and event, then `more`. Part of the legend. */

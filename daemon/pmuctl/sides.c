@@ -1,5 +1,7 @@
 #include "sides.h"
 
+#include <math.h>
+
 #include "base/clock.h"
 #include "base/timestamp.h"
 #include "present.h"
@@ -10,7 +12,12 @@ const char *const side_names[N_SIDES] = { "base", "new" };
 static const struct {
 	const char *option;
 	enum key key;
-} base_filters[] = { { "base-build", KEY_BUILD }, { "base-unit", KEY_UNIT } };
+} base_filters[] = {
+	{ "base-build", KEY_BUILD },
+	{ "base-unit", KEY_UNIT },
+	{ "base-host", KEY_HOST },
+	{ "base-label", KEY_LABEL },
+};
 
 void sides_deinit(struct sides *sides)
 {
@@ -78,12 +85,58 @@ static int read_ranges(struct sides *sides, const struct invocation *call, struc
 	return r;
 }
 
+static bool has_key_of(const struct filter *labels, const char *label)
+{
+	for (size_t i = 0; i < labels->count; i++)
+		if (labels_share_key(labels->values[i], label))
+			return true;
+	return false;
+}
+
+/* A label of the base takes the place of those with its key, and the others hold for both sides. */
+static int share_labels(struct selection *base, const struct filter *new, struct error *err)
+{
+	const struct filter *labels = &base->filters[KEY_LABEL];
+	size_t own = labels->count;
+	int r = 0;
+
+	for (size_t i = 0; i < own; i++)
+		if (!has_key_of(new, labels->values[i]))
+			return error_set(
+				err, -EINVAL,
+				"--base-label %s needs a --label with the same key for the other side",
+				format_excerpt(labels->values[i]).text);
+	for (size_t i = 0; i < new->count &&r >= 0; i++)
+		if (!has_key_of(&(struct filter){ .values = labels->values, .count = own },
+				new->values[i]))
+			r = selection_add(base, KEY_LABEL, new->values[i], err);
+	return r;
+}
+
+/* "--host web-1 --base-host 'web-*'" compares one with the rest. */
+static void keep_hosts_apart(struct sides *sides, const struct invocation *call)
+{
+	struct selection *base = &sides->selections[SIDE_BASE];
+
+	for (size_t i = 0; i < call->n_options; i++) {
+		const char *name = call->options[i].name;
+
+		if (streq(name, "split") ||
+		    (startswith(name, "base-") && !streq(name, "base-host") &&
+		     !streq(name, "base-label")))
+			return;
+	}
+	if (sides_given(call))
+		base->other_side = &call->selection;
+}
+
 static int read_filter(struct sides *sides, const struct invocation *call, const char *option,
 		       enum key key, struct error *err)
 {
 	if (!option_value(call, option))
 		return 0;
-	if (!selection_has(&call->selection, key))
+	if (!selection_has(&call->selection, key) &&
+	    !(key == KEY_HOST && selection_has(&call->selection, KEY_HOSTNAME)))
 		return error_set(
 			err, -EINVAL,
 			"--%s needs --%s for the other side; 'pmuctl query --by %s' lists them",
@@ -92,8 +145,15 @@ static int read_filter(struct sides *sides, const struct invocation *call, const
 		if (streq(call->options[i].name, option) &&
 		    selection_add(&sides->base_filters, key, call->options[i].value, err) < 0)
 			return error_set(err, -EINVAL, "--%s: %s", option, err->message);
+
+	int r = key == KEY_LABEL
+			? share_labels(&sides->base_filters, &call->selection.filters[key], err)
+			: 0;
+
+	if (key == KEY_HOST)
+		sides->selections[SIDE_BASE].filters[KEY_HOSTNAME] = (struct filter){ 0 };
 	sides->selections[SIDE_BASE].filters[key] = sides->base_filters.filters[key];
-	return 0;
+	return r;
 }
 
 /* ---- Builds ---- */
@@ -181,6 +241,7 @@ int sides_open(struct sides *sides, const struct invocation *call, struct error 
 
 	for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(base_filters); i++)
 		r = read_filter(sides, call, base_filters[i].option, base_filters[i].key, err);
+	keep_hosts_apart(sides, call);
 	if (r >= 0)
 		r = invocation_open_source(call, &sides->sources[SIDE_NEW], err);
 	if (r >= 0 && base_store)
@@ -220,6 +281,8 @@ void sides_warn(const struct sides *sides, const struct comparison *comparison, 
 				   *new = &comparison->sides[SIDE_NEW];
 	const struct coverage *a = &base->query->coverage, *b = &new->query->coverage;
 	const struct selection *asked = sides->selections;
+	double hosts[N_SIDES] = { comparison_hosts(comparison, SIDE_BASE),
+				  comparison_hosts(comparison, SIDE_NEW) };
 	int64_t overlap = MIN(a->until, b->until) - MAX(a->since, b->since);
 
 	for (enum side side = 0; side < N_SIDES; side++) {
@@ -231,6 +294,12 @@ void sides_warn(const struct sides *sides, const struct comparison *comparison, 
 				"The %s side lost %s of its samples; its cores assume that they were like the rest.",
 				side_names[side], format_share(lost, 1).text);
 	}
+	if (comparison->timed && !comparison->per_host &&
+	    fabs(log(hosts[SIDE_NEW] / hosts[SIDE_BASE])) > SMALLEST_CHANGE)
+		output_warn(
+			out,
+			"On average %.1f hosts recorded the base side and %.1f the new one. Cores are their sum, so go by the shares.",
+			hosts[SIDE_BASE], hosts[SIDE_NEW]);
 	if (!comparison->timed)
 		output_warn(
 			out,
@@ -239,6 +308,8 @@ void sides_warn(const struct sides *sides, const struct comparison *comparison, 
 	    !streq(chosen_events(out, base->query), chosen_events(out, new->query)))
 		output_warn(out, "The sides are of different events; --event chooses one.");
 	if (base->query->source != new->query->source ||
+	    (!sides->kinship && (selection_has(&sides->base_filters, KEY_HOST) ||
+				 selection_has(&sides->base_filters, KEY_LABEL))) ||
 	    overlap <= MIN(a->covered, b->covered) / 10)
 		return;
 	if (sides->kinship)

@@ -157,8 +157,7 @@ static void set_totals(struct output *out, const struct annotation *annotation)
 	json_set_bool(out->json, "precise", annotation->exact);
 	json_set_count(out->json, "samples", annotation->samples);
 	json_set_count(out->json, "weight", annotation->weight);
-	json_set_text(out->json, "weight_unit",
-		      annotation->event ? weight_unit_name(annotation->unit) : NULL);
+	json_set_text(out->json, "weight_unit", annotation->event ? annotation->unit : NULL);
 	json_set_count(out->json, "scope_weight", annotation->scope_weight);
 	json_set_count(out->json, "imprecise_left_out", annotation->left_out);
 }

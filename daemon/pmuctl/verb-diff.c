@@ -118,6 +118,7 @@ static void set_answer(const struct diff *diff)
 	json_set_coverage(out, comparison->sides[SIDE_BASE].query);
 	out->json = root;
 	json_set_coverage(out, comparison->sides[SIDE_NEW].query);
+	json_set_bool(root, "per_host", comparison->per_host);
 	set_figures(diff, json_set_object(root, "total"), &comparison->total);
 	rows = json_set_array(root, "rows");
 	for (size_t i = 0; i < MIN(comparison->n_rows, diff->limit); i++)
@@ -133,17 +134,21 @@ static void print_heading(const struct diff *diff)
 	const struct comparison *comparison = &diff->comparison;
 	const struct difference *total = &comparison->total;
 	struct output *out = diff->call->out;
+	bool of_hosts = comparison->sides[SIDE_BASE].query->machines.count > 1 ||
+			comparison->sides[SIDE_NEW].query->machines.count > 1;
 
 	for (enum side side = 0; side < N_SIDES; side++) {
 		const struct query *query = comparison->sides[side].query;
 
-		output_line(out, STYLE_FAINT, "%-4s  %s  %s  %s samples", side_names[side],
+		output_line(out, STYLE_FAINT, "%-4s  %s%s  %s  %s samples", side_names[side],
+			    of_hosts ? describe_hosts(out, query) : "",
 			    format_range(out, query->coverage.since, query->coverage.until),
 			    chosen_events(out, query),
 			    format_count(total->cost[side].samples).text);
 	}
 	if (comparison->timed)
-		output_line(out, STYLE_STRONG, "In all: from %s to %s cores, %s%s",
+		output_line(out, STYLE_STRONG, "%s: from %s to %s cores, %s%s",
+			    comparison->per_host ? "Per host" : "In all",
 			    format_cores(level_of(diff, total, SIDE_BASE)).text,
 			    format_cores(level_of(diff, total, SIDE_NEW)).text,
 			    change_text(diff, total).text, total->significant ? "" : " (noise)");
@@ -363,7 +368,7 @@ static int run_diff(struct invocation *call, struct error *err)
 
 const struct verb verb_diff = {
 	.name = "diff",
-	.summary = "Show what differs between two times, builds, units or stores",
+	.summary = "Show what differs between two times, builds, units, hosts or stores",
 	.selects = true,
 	.options =
 		(const struct verb_option[]){
@@ -373,6 +378,10 @@ const struct verb verb_diff = {
 			{ "base-until", 0, "TIME", "The base's range ends here" },
 			{ "base-build", 0, "ID", "Compare --build with this one" },
 			{ "base-unit", 0, "UNIT", "Compare --unit with this one" },
+			{ "base-host", 0, "NAME",
+			  "Compare --host with these, such as '*' for the rest" },
+			{ "base-label", 0, "KEY=VALUE",
+			  "Compare --label with this value of its key" },
 			{ "base-store", 0, "FILE", "Take the base from this store" },
 			{ "by", 0, "KEY[,KEY]",
 			  "Compare units, programs...; build alone lists builds" },

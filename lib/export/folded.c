@@ -3,6 +3,17 @@
 #include <inttypes.h>
 
 #include "base/array.h"
+#include "base/clock.h"
+
+/* Hosts sample at different rates, so their counts do not add up. */
+static uint64_t count_of(const struct query *query, const struct tally *tally)
+{
+	uint32_t per_usec = query->machines.time_unit == 1 ? NSEC_PER_USEC : 1;
+
+	if (query->machines.time_unit == 0)
+		return tally->samples;
+	return add_saturating(tally->weight, per_usec / 2) / per_usec;
+}
 
 int folded_write(const struct query *query, const struct breakdown *breakdown, FILE *file,
 		 struct error *err)
@@ -30,7 +41,7 @@ int folded_write(const struct query *query, const struct breakdown *breakdown, F
 			fputc(';', file);
 			fputs(pool_get(&tree.words, path[--depth], NULL), file);
 		}
-		fprintf(file, " %" PRIu64 "\n", leaf->self.samples);
+		fprintf(file, " %" PRIu64 "\n", count_of(query, &leaf->self));
 	}
 	return 0;
 }

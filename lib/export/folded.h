@@ -5,7 +5,7 @@
 
 /*
  * Writes each distinct line of a call_tree_breakdown() once. Write errors stay in `file`, for the
- * caller to check.
+ * caller to check. Several machines that add up by CPU time count microseconds, not samples.
  */
 int folded_write(const struct query *query, const struct breakdown *breakdown, FILE *file,
 		 struct error *err);

@@ -111,13 +111,13 @@ static void put_header(struct encoder *encoder, const struct sample_sums *sums)
 {
 	const struct coverage *coverage = &encoder->pprof->query->coverage;
 	const struct event_summary *measure = sums->measure;
-	bool is_time = measure && measure->key.unit == UNIT_NANOSECONDS;
+	bool is_time = sums->time_unit != 0 || (measure && measure->key.unit == UNIT_NANOSECONDS);
 	Pprof__ValueType last = put_type(encoder, "samples", "count");
 
 	encoder->with_weight = measure;
 	encoder->with_seconds = measure && !is_time && !isnan(sums->selected.seconds);
 	if (is_time || encoder->with_seconds)
-		last = put_type(encoder, "cpu", "nanoseconds");
+		last = put_type(encoder, "cpu", is_time ? sums_weight_unit(sums) : "nanoseconds");
 	if (measure && !is_time)
 		last = put_type(encoder, dictionary_string(encoder->names, measure->key.name),
 				"count");

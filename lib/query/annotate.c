@@ -1,5 +1,8 @@
 #include "query/annotate.h"
 
+#include <math.h>
+
+#include "base/clock.h"
 #include "debuginfo/resolver.h"
 #include "profile/digest.h"
 #include "query/group.h"
@@ -75,12 +78,32 @@ static void keep_row(struct gathering *gathering, enum table table, const void *
 	gathering->failed |= block_add(&annotation->rows, table, &kept) < 0;
 }
 
+/* The cpu streams of several machines add up by CPU time, whatever their events. */
+static bool goes_by_time(const struct query *query, uint32_t stream)
+{
+	return stream == STREAM_CPU && query->machines.cpu_stream_unit != 0;
+}
+
+/* An address has no CPU time of its own, so it gets its share of the block's. */
+static uint64_t weigh(const struct query *query, const struct address_row *row)
+{
+	uint32_t event = row->context.event;
+
+	if (!goes_by_time(query, dictionary_event(query->segment.dictionary, event)->stream))
+		return row->weight;
+
+	double weight = round(query->segment.events[event].seconds_per_weight *
+			      (double)row->weight * NSEC_PER_SEC / query->machines.cpu_stream_unit);
+
+	return weight < 0x1p64 ? (uint64_t)weight : 0;
+}
+
 /* Samples elsewhere are kept too, without a stack: shares are of their weight. */
 static int gather_address(void *userdata, const struct address_row *row)
 {
 	struct gathering *gathering = userdata;
 	struct query *query = gathering->annotation->query;
-	struct sample_row kept = { .count = row->count, .weight = row->weight };
+	struct sample_row kept = { .count = row->count, .weight = weigh(query, row) };
 
 	if (!query_selects(query, &row->context) ||
 	    !(query_match_frame(query, row->frame) & MATCH_SCOPE))
@@ -295,7 +318,8 @@ static uint32_t measure_of(const struct annotation *annotation, uint32_t id)
 		const struct event_summary *other = summary_at(annotation, index);
 
 		if (other->chosen && other->key.stream == own.key.stream &&
-		    event_same_measure(&query->names, other, &query->names, &own))
+		    (goes_by_time(query, own.key.stream) ||
+		     event_same_measure(&query->names, other, &query->names, &own)))
 			break;
 	}
 	return index;
@@ -362,7 +386,9 @@ static void choose_offer(struct annotation *annotation, const struct offer *offe
 	const struct event_key *key = &summary_at(annotation, annotation->measure)->key;
 
 	annotation->event = dictionary_string(&query->names, key->name);
-	annotation->unit = key->unit;
+	annotation->unit = goes_by_time(query, key->stream)
+				   ? time_unit_name(query->machines.cpu_stream_unit)
+				   : weight_unit_name(key->unit);
 }
 
 /* ---- Functions ---- */

@@ -38,7 +38,7 @@ struct annotation {
 
 	/* Samples are of one measure, and all exact or not: see docs/annotate.md. */
 	const char *event; /* NULL without samples */
-	uint32_t unit;
+	const char *unit;
 	uint64_t samples; /* in all of the functions */
 	uint64_t weight;
 	bool exact;            /* all of them */

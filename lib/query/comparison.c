@@ -28,9 +28,21 @@ void comparison_deinit(struct comparison *comparison)
 
 /* ---- Figures ---- */
 
-static double observed_seconds(const struct query *query)
+double comparison_hosts(const struct comparison *comparison, enum side side)
 {
+	const struct query *query = comparison->sides[side].query;
+
+	return query->machines.count > 1
+		       ? query->machines.seconds * USEC_PER_SEC / (double)query->coverage.covered
+		       : 1;
+}
+
+static double observed_seconds(const struct comparison *comparison, enum side side)
+{
+	const struct query *query = comparison->sides[side].query;
+
 	return (double)query->coverage.covered / USEC_PER_SEC *
+	       (comparison->per_host ? comparison_hosts(comparison, side) : 1) *
 	       (1 - losses_share(query_losses(query)));
 }
 
@@ -47,7 +59,8 @@ double comparison_cores(const struct comparison *comparison, enum side side,
 {
 	const struct compared_side *own = &comparison->sides[side];
 
-	return isnan(own->sums.scope.seconds) ? NAN : tally->seconds / observed_seconds(own->query);
+	return isnan(own->sums.scope.seconds) ? NAN
+					      : tally->seconds / observed_seconds(comparison, side);
 }
 
 double comparison_level(const struct comparison *comparison, enum side side,
@@ -88,7 +101,7 @@ static double level_score(const struct comparison *comparison, const struct tall
 		double rate = (double)own->sums.scope.samples / own->sums.scope.seconds;
 
 		observed[side] = (struct observed){ rate * cost[side].seconds,
-						    rate * observed_seconds(own->query) };
+						    rate * observed_seconds(comparison, side) };
 	}
 	return noise_rate_score(observed[SIDE_BASE], observed[SIDE_NEW]);
 }
@@ -96,8 +109,8 @@ static double level_score(const struct comparison *comparison, const struct tall
 static bool is_large(const struct comparison *comparison, const struct tally cost[N_SIDES])
 {
 	double change = fabs(change_of(comparison, cost));
-	double seconds = fmin(observed_seconds(comparison->sides[SIDE_BASE].query),
-			      observed_seconds(comparison->sides[SIDE_NEW].query));
+	double seconds = fmin(observed_seconds(comparison, SIDE_BASE),
+			      observed_seconds(comparison, SIDE_NEW));
 
 	if (comparison->timed && change * seconds < BURST_SECONDS)
 		return false;
@@ -483,12 +496,25 @@ static int compare_rows(const void *left, const void *right)
 		       ?: COMPARE(a->function, b->function);
 }
 
+/* One canary costs less than the hundred other hosts, however slow it is. */
+static bool goes_per_host(const struct query *base, const struct query *new)
+{
+	bool other_hosts = base->source != new->source;
+
+	for (enum key key = KEY_HOSTNAME; key <= KEY_LABEL; key++)
+		other_hosts |=
+			base->selection.filters[key].values != new->selection.filters[key].values;
+	return other_hosts && MAX(base->machines.count, new->machines.count) > 1;
+}
+
 int comparison_run(struct comparison *comparison, struct error *err)
 {
 	bool of_functions = comparison->grouping.count == 0;
 
 	lineage_init(&comparison->lineage);
 	comparison->timed = true;
+	comparison->per_host = goes_per_host(comparison->sides[SIDE_BASE].query,
+					     comparison->sides[SIDE_NEW].query);
 	for (enum side side = 0; side < N_SIDES; side++) {
 		struct compared_side *own = &comparison->sides[side];
 		struct breakdown *samples = &own->samples;

@@ -37,7 +37,8 @@ struct comparison {
 	struct grouping grouping;
 	unsigned kinship; /* KIN_ANY_BINARY holds for what passes the filters on frames */
 
-	bool timed; /* both sides know their CPU time */
+	bool timed;    /* both sides know their CPU time */
+	bool per_host; /* they are of different hosts, so cores are those of an average one */
 	struct lineage lineage;
 	struct difference total;
 	struct difference *rows; /* the largest regression first */
@@ -49,6 +50,8 @@ void comparison_deinit(struct comparison *comparison);
 
 double comparison_share(const struct comparison *comparison, enum side side,
 			const struct tally *tally);
+/* How many hosts were recording, on average. */
+double comparison_hosts(const struct comparison *comparison, enum side side);
 /* NAN if unknown. Lost samples are taken to have been like the others. */
 double comparison_cores(const struct comparison *comparison, enum side side,
 			const struct tally *tally);

@@ -150,6 +150,12 @@ static bool missed(const struct query *query, enum key key)
 	return selection_has(&query->selection, key) && !(query->hits & KEY_BIT(key));
 }
 
+static bool filters_hosts(const struct selection *selection)
+{
+	return selection_has(selection, KEY_HOSTNAME) || selection_has(selection, KEY_HOST) ||
+	       selection_has(selection, KEY_LABEL);
+}
+
 static bool names_idle_loop(const struct selection *selection, enum key key)
 {
 	if (key == KEY_PID || key == KEY_TID)
@@ -188,14 +194,30 @@ static void append_row_cause(const struct query *query, struct error *line)
 	APPEND(line, "none matches all of the selection");
 }
 
+static void append_host_cause(const struct query *query, struct error *line)
+{
+	for (enum key key = KEY_HOSTNAME; key <= KEY_LABEL; key++) {
+		if (!missed(query, key))
+			continue;
+		append_filter(query, key, line);
+		if (key == KEY_LABEL && !query->saw_labels)
+			APPEND(line,
+			       ", since no host has labels: they get them on the way to a fleet");
+		return;
+	}
+	APPEND(line, "no host matches all of the selection%s",
+	       query->selection.other_side ? ", apart from those of the other side" : "");
+}
+
 void query_explain_empty(const struct query *query, const char *what, bool utc, struct error *ret)
 {
 	const struct store_summary *summary = source_summary(query->source);
 	const struct store_extent *all = &summary->all;
+	const char *noun = source_noun(query->source);
 
 	error_format(ret, "No %s: ", what);
 	if (all->blocks == 0) {
-		APPEND(ret, "the store is empty%s",
+		APPEND(ret, "the %s is empty%s", noun,
 		       summary->running ? " until pmud closes its first window" : "");
 		return;
 	}
@@ -203,8 +225,10 @@ void query_explain_empty(const struct query *query, const char *what, bool utc, 
 		APPEND(ret, "nothing was recorded in that range");
 	else if (query->lacks_windows && query->events.count == 0)
 		APPEND(ret, "that range no longer has the detail that this needs");
-	else if (missed(query, KEY_HOSTNAME))
-		append_filter(query, KEY_HOSTNAME, ret);
+	else if (query->saw_hosts && !(query->hits & HIT_HOST))
+		append_host_cause(query, ret);
+	else if (query->events.count == 0 && filters_hosts(&query->selection))
+		APPEND(ret, "no such host recorded anything in that range");
 	else if (query->events.count == 0)
 		APPEND(ret, "that range lies in a gap");
 	else if (query->coverage.n_blocks == 0 && selection_has(&query->selection, KEY_EVENT))
@@ -213,7 +237,7 @@ void query_explain_empty(const struct query *query, const char *what, bool utc, 
 		APPEND(ret, "none were recorded");
 	else
 		append_row_cause(query, ret);
-	APPEND(ret, ". The store holds %s to %s.",
+	APPEND(ret, ". The %s holds %s to %s.", noun,
 	       format_timestamp(all->start / USEC_PER_SEC * USEC_PER_SEC, utc).text,
 	       format_timestamp(all->end / USEC_PER_SEC * USEC_PER_SEC, utc).text);
 }

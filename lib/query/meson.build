@@ -25,6 +25,7 @@ query_dep = declare_dependency(
       'latency.c',
       'leaves.c',
       'lineage.c',
+      'machines.c',
       'memory.c',
       'naming.c',
       'noise.c',

@@ -181,12 +181,19 @@ struct scan {
 	struct sieve sieve;
 };
 
-static bool is_of_selected_host(const struct query *query, const struct stored_block *stored)
+static bool is_of_selected_host(struct query *query, const struct stored_block *stored)
 {
-	uint32_t hostname = dictionary_host(stored->dictionary, stored->block->host)->hostname;
+	const struct dictionary *dictionary = stored->dictionary;
+	uint32_t host = stored->block->host;
 
-	return selection_accepts_text(&query->selection, KEY_HOSTNAME,
-				      dictionary_string(stored->dictionary, hostname));
+	if (selection_accepts_host(&query->selection, dictionary, host)) {
+		query->hits |= HOST_KEYS | HIT_HOST;
+		return true;
+	}
+	query->hits |= HOST_KEYS & ~selection_host_misses(&query->selection, dictionary, host);
+	query->saw_hosts = true;
+	query->saw_labels |= dictionary_host(dictionary, host)->labels != 0;
+	return false;
 }
 
 static void mark_for_sieve(void *userdata, uint32_t frame)
@@ -229,7 +236,6 @@ static int scan_block(void *userdata, const struct stored_block *stored, struct 
 	query->segment.tier = stored->tier;
 	if (!is_of_selected_host(query, stored))
 		return 0;
-	query->hits |= KEY_BIT(KEY_HOSTNAME);
 	if (query->surveyed && !enter_block(query, stored->block))
 		return 0;
 	if (stored->block->outline.count > 0 && !outline_serves(query, stored->block))
@@ -276,13 +282,6 @@ int query_scan(struct query *query, query_visit_fn visit, void *userdata, struct
 }
 
 /* ---- The survey ---- */
-
-/* That an event was open during a block. */
-struct presence {
-	struct stretch time;
-	uint32_t event; /* an index in query->events */
-	uint32_t host;  /* in query->names */
-};
 
 struct survey {
 	struct query *query;
@@ -364,7 +363,8 @@ static int survey_range(struct query *query, enum event_choice choice, struct er
 		events_choose_counted(&query->events, &query->names, filter);
 	else
 		events_choose_named(&query->events, &query->names, filter);
-	if (r >= 0 && cover_chosen(&survey) < 0)
+	if (r >= 0 &&
+	    (!machines_settle(query, survey.presences, survey.count) || cover_chosen(&survey) < 0))
 		r = error_oom(err);
 	free(survey.presences);
 	query->steps = coverage_steps(&query->coverage, QUERY_STEPS_MAX);

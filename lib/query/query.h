@@ -12,6 +12,7 @@
 
 #include "query/coverage.h"
 #include "query/events.h"
+#include "query/machines.h"
 #include "query/naming.h"
 #include "query/outlines.h"
 #include "query/selection.h"
@@ -36,6 +37,7 @@ struct query {
 	struct hashmap events;   /* of struct event_summary: all in the range, chosen or not */
 	struct hashmap hosts;    /* of uint32_t: hosts in `names` that have a chosen event */
 	struct hashmap matching; /* of uint32_t: the functions so far that pass all filters */
+	struct machines machines;
 	struct coverage coverage;
 	struct steps steps;
 	struct store_selection blocks; /* the range and the tiers to read */
@@ -67,7 +69,9 @@ struct query {
 	struct hashmap symbols; /* of struct symbol_verdict */
 	uint8_t *verdicts;      /* the same for each function in `names`: 0 if not asked yet */
 	size_t verdicts_capacity;
-	uint32_t hits; /* the filters that something passed, for query_explain_empty() */
+	uint32_t hits;   /* the filters that something passed, for query_explain_empty() */
+	bool saw_hosts;  /* that it refused */
+	bool saw_labels; /* among those */
 	bool saw_rows;
 	bool saw_selected;   /* by query_selects() */
 	bool saw_idle_match; /* a row that it would have selected with --idle */
@@ -96,6 +100,7 @@ struct symbol_verdict {
 /* Beside the KEY_BIT()s in `hits`. */
 #define HIT_BUSY KEY_BIT(N_KEYS)
 #define HIT_PRECISE KEY_BIT(N_KEYS + 1)
+#define HIT_HOST KEY_BIT(N_KEYS + 2) /* by all that is asked of a host */
 
 /* `tables` are the TABLE_BIT()s that the view reads; totals always come with them. */
 int query_new(struct source *source, const struct selection *selection, unsigned tables,

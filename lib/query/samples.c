@@ -74,21 +74,39 @@ struct collection {
 	size_t count;
 	struct sample_sums sums;
 	bool mixed;
-	bool by_time;         /* weights become nanoseconds of CPU time */
+	bool untimed;         /* some samples weigh nothing, for want of CPU time */
 	unsigned by_leaf;     /* bits for the breakdowns that leaves_visit() fills */
 	unsigned by_function; /* and for those with a function counter */
 	bool gaps_by_stack;   /* inlined calls are looked for in stacks, which say less */
 	struct leaf_gaps gaps;
 };
 
-static struct tally common_tally(const struct collection *collection, const struct tally *own)
+/* The idle loop has no CPU time, but a clock tells how long it ran. */
+static uint64_t weigh_by_time(struct collection *collection, const struct row_context *context,
+			      const struct tally *own)
+{
+	const struct dictionary *dictionary = collection->query->segment.dictionary;
+	double weight = round(own->seconds * NSEC_PER_SEC / collection->sums.time_unit);
+
+	if ((context->flags & ROW_IDLE) &&
+	    dictionary_event(dictionary, context->event)->unit == UNIT_NANOSECONDS)
+		return own->weight / collection->sums.time_unit;
+	if (isnan(weight)) {
+		collection->untimed = true;
+		return 0;
+	}
+	return weight < 0x1p64 ? (uint64_t)weight : UINT64_MAX;
+}
+
+static struct tally common_tally(struct collection *collection, const struct row_context *context,
+				 const struct tally *own)
 {
 	/* Different events sample the same time twice. */
 	struct tally common =
 		collection->mixed ? (struct tally){ own->samples, own->samples, NAN } : *own;
 
-	if (collection->by_time)
-		common.weight = own->seconds > 0 ? (uint64_t)round(own->seconds * NSEC_PER_SEC) : 0;
+	if (collection->sums.time_unit != 0)
+		common.weight = weigh_by_time(collection, context, own);
 	return common;
 }
 
@@ -144,7 +162,9 @@ static bool break_down(struct collection *collection, unsigned which, const stru
 		if (!sum)
 			return false;
 		tally_add(&sum->tally,
-			  grouping_has(&breakdown->grouping, KEY_EVENT) ? own : common);
+			  collection->mixed && grouping_has(&breakdown->grouping, KEY_EVENT)
+				  ? own
+				  : common);
 	}
 	return true;
 }
@@ -153,7 +173,7 @@ static bool collect_leaf(void *userdata, const struct sample_row *row, uint32_t 
 {
 	struct collection *collection = userdata;
 	struct tally own = { row->count, row->weight, query_cpu_seconds(collection->query, row) };
-	struct tally common = common_tally(collection, &own);
+	struct tally common = common_tally(collection, &row->context, &own);
 
 	if (!collection->gaps_by_stack)
 		leaf_gaps_add(&collection->gaps, collection->query, frame, row->count);
@@ -206,7 +226,7 @@ static bool collect_outline_row(struct collection *collection, const struct outl
 				     .weight = row->weight,
 				     .cpu_nsec = row->cpu_nsec };
 	struct tally own = { row->count, row->weight, query_cpu_seconds(query, &sample) };
-	struct tally common = common_tally(collection, &own);
+	struct tally common = common_tally(collection, &row->context, &own);
 
 	if (row->role == OUTLINE_ALL) {
 		add_to_any_frames(sums, &row->context, &common);
@@ -258,7 +278,7 @@ static int collect_block(void *userdata, const struct block *block, struct error
 		unsigned match =
 			filtered ? query_match_stack(query, row->stack) : MATCH_SCOPE | MATCH_ALL;
 		struct tally own = { row->count, row->weight, query_cpu_seconds(query, row) };
-		struct tally common = common_tally(collection, &own);
+		struct tally common = common_tally(collection, &row->context, &own);
 		uint32_t leaf = dictionary_stack(query->segment.dictionary, row->stack)->frame;
 
 		add_to_any_frames(sums, &row->context, &common);
@@ -296,6 +316,8 @@ static void find_measure(struct collection *collection)
 			  !event_same_measure(&query->names, event, &query->names, measure)))
 			collection->mixed = true;
 	}
+	collection->sums.time_unit = query->machines.time_unit;
+	collection->mixed &= query->machines.time_unit == 0;
 	collection->sums.measure = collection->mixed ? NULL : measure;
 }
 
@@ -314,7 +336,7 @@ static void measure_by_time(struct collection *collection)
 			clock = event;
 	}
 	collection->sums.measure = clock;
-	collection->by_time = clock;
+	collection->sums.time_unit = clock ? 1 : 0;
 	collection->mixed = !clock;
 }
 
@@ -354,6 +376,25 @@ static enum outline_parts choose_outline(struct collection *collection)
 		       : OUTLINE_FUNCTIONS;
 }
 
+static void tell_of_weights(const struct collection *collection)
+{
+	const struct notifier *notifier = source_notifier(collection->query->source);
+
+	if (collection->untimed)
+		notify(notifier,
+		       "The CPU time of some samples is unknown, so they weigh nothing; --by host,event shows whose.");
+	if (collection->sums.any_frames.weight == UINT64_MAX)
+		notify(notifier,
+		       "The weights add up to more than 64 bits hold, so shares are wrong; select less.");
+}
+
+const char *sums_weight_unit(const struct sample_sums *sums)
+{
+	if (sums->time_unit != 0)
+		return time_unit_name(sums->time_unit);
+	return sums->measure ? weight_unit_name(sums->measure->key.unit) : "samples";
+}
+
 int samples_collect(struct query *query, struct breakdown *const *breakdowns, size_t count,
 		    struct sample_sums *ret, struct error *err)
 {
@@ -370,6 +411,7 @@ int samples_collect(struct query *query, struct breakdown *const *breakdowns, si
 	r = query_scan(query, collect_block, &collection, err);
 	query->sifts_calls = false;
 	query->blocks.outline = OUTLINE_NOTHING;
+	tell_of_weights(&collection);
 	leaf_gaps_tell(&collection.gaps, query);
 	leaf_gaps_deinit(&collection.gaps);
 	if (r >= 0)

@@ -66,11 +66,16 @@ struct sample_sums {
 	uint64_t whole;      /* those that reach their root */
 	/* An event that stands for the chosen ones; NULL if they measure different things. */
 	const struct event_summary *measure;
+	/* Unless 0, weights are not the measure's but CPU time, in units of so many nanoseconds. */
+	uint32_t time_unit;
 };
+
+/* "nanoseconds", "microseconds", "cycles", "events" or "samples". */
+const char *sums_weight_unit(const struct sample_sums *sums);
 
 /*
  * `query` reads TABLE_SAMPLES. Weights of different measures are never added: without a `measure`
- * each sample weighs 1, except in a breakdown by event.
+ * each sample weighs 1, except in a breakdown by event. Several machines add up by CPU time.
  */
 int samples_collect(struct query *query, struct breakdown *const *breakdowns, size_t count,
 		    struct sample_sums *ret, struct error *err);

@@ -31,6 +31,7 @@ def test_totals_cover_the_selection_whatever_the_limit(store: Path) -> None:
         "weight": 2000 * PERIOD, "weight_unit": "nanoseconds", "cpu_seconds": 20, "cores": 1,
         "pruned_weight": 0, "scope_samples": 2000, "scope_weight": 2000 * PERIOD,
         "pruned_share": 0, "whole_stacks": 1, "row_count": 4, "lost": 0, "throttled": 0,
+        "hosts": 1,
     }
     assert [(row["symbol"], row["self"], row["total"]) for row in rows] == [
         ("a", 1200, 1200), ("b", 600, 800)]

@@ -165,6 +165,7 @@ static void set_answer(const struct answer *answer)
 	set_column(nodes, "cores", flame, NODE_CORES, SIDE_NEW);
 	if (!flame_compares(flame))
 		return;
+	json_set_bool(root, "per_host", flame->comparison.per_host);
 	set_side(answer, SIDE_BASE, json_set_object(root, "base"));
 	set_column(nodes, "base_samples", flame, NODE_SAMPLES, SIDE_BASE);
 	set_column(nodes, "base_weight", flame, NODE_WEIGHT, SIDE_BASE);
@@ -232,6 +233,8 @@ const struct verb verb_flame_diff = {
 			{ .name = "base-until", .value = "TIME" },
 			{ .name = "base-build", .value = "ID" },
 			{ .name = "base-unit", .value = "UNIT" },
+			{ .name = "base-host", .value = "NAME" },
+			{ .name = "base-label", .value = "KEY=VALUE" },
 			{ 0 },
 		},
 	.run = run_flame,

@@ -15,11 +15,11 @@ const struct verb *const route_verbs[] = {
  * the kind of output, or keep the verb running.
  */
 static const char *const values[] = {
-	"since",  "until",      "symbol",     "binary",     "build",     "pid",
-	"tid",    "uid",        "cpu",        "comm",       "exe",       "unit",
-	"cgroup", "container",  "pod",        "namespace",  "hostname",  "mode",
-	"event",  "by",         "sort",       "limit",      "show",      "level",
-	"split",  "base-since", "base-until", "base-build", "base-unit", NULL,
+	"since",     "until",     "symbol",   "binary",    "build",      "pid",        "tid",
+	"uid",       "cpu",       "comm",     "exe",       "unit",       "cgroup",     "container",
+	"pod",       "namespace", "hostname", "mode",      "event",      "by",         "sort",
+	"limit",     "show",      "level",    "split",     "base-since", "base-until", "base-build",
+	"base-unit", "host",      "label",    "base-host", "base-label", NULL,
 };
 static const char *const switches[] = { "idle", "precise", "inline", "utc", NULL };
 

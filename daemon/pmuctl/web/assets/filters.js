@@ -39,13 +39,16 @@ function build(lists) {
     const useful = key !== "event" || lists[index].length > 1 || state.get(key);
     return useful && menu(title, key, [["", key === "event" ? "Default" : "All"], ...lists[index]]);
   });
-  const others = state.pick([...state.FILTERS, "base-build"])
-    .filter(([key, value]) => !(key in MENUS) || value !== state.get(key));
+  const hosts = state.get("view") === "diff" && state.get("hostname");
+  const others = state.pick([...state.FILTERS, "base-build", "base-host", "base-label"])
+    .filter(([key, value]) => !(key in MENUS || (hosts && key === "base-host")) ||
+      value !== state.get(key));
   const compares = state.get("view") === "diff" && (state.get("unit") || state.get("base-unit"));
   return [
     menu("Time", "from", spans, { ...state.NO_RANGES, to: null }),
     ...menus,
     compares && menu("Base unit", "base-unit", [["", "The same"], ...lists[0]]),
+    hosts && menu("Base host", "base-host", [["", "The same"], ["*", "The rest"], ...lists[2]]),
     ...others.map(chip),
   ];
 }

@@ -5,9 +5,9 @@
 /** The selection flags that a URL may carry besides times and the function. */
 export const FILTERS = [
   "unit", "container", "hostname", "event", "pod", "namespace", "cgroup", "comm", "exe", "pid",
-  "tid", "uid", "cpu", "mode", "binary", "build", "idle", "precise", "inline",
+  "tid", "uid", "cpu", "mode", "binary", "build", "idle", "precise", "inline", "host", "label",
 ];
-export const BASE_FILTERS = ["base-unit", "base-build"];
+export const BASE_FILTERS = ["base-unit", "base-build", "base-host", "base-label"];
 
 /** @type {Changes} */
 export const NO_RANGES = {
