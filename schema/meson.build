@@ -6,4 +6,14 @@ foreach name : ['001-blocks.sql']
 endforeach
 
 configure_file(output: 'migrations.h', configuration: {'MIGRATIONS': ', '.join(migrations)})
+
+fleet_sql = {}
+foreach name : ['tables', 'cluster', 'grants']
+  sql = import('fs').read('clickhouse' / name + '.sql')
+  sql = sql.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
+  fleet_sql += {'SQL_' + name.to_upper(): '"' + sql + '"'}
+endforeach
+
+configure_file(output: 'fleet-sql.h', configuration: fleet_sql)
+
 schema_include = include_directories('.')

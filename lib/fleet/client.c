@@ -383,12 +383,13 @@ static int read_rows(const struct fleet_client *client, const struct buffer *res
 	return cursor.failed ? explain_response(client, HTTP_OK, response, err) : r;
 }
 
-int fleet_select(struct fleet_client *client, const char *sql, const struct fleet_ids *tables,
-		 size_t n_tables, fleet_row_fn read_row, void *userdata, struct error *err)
+static int select_rows(struct fleet_client *client, const char *sql, bool in_database,
+		       const struct fleet_ids *tables, size_t n_tables, fleet_row_fn read_row,
+		       void *userdata, struct error *err)
 {
 	CLEANUP(request_deinit) struct request request = { 0 };
 
-	request_start(client, &request, true, QUERY_SECONDS_MAX);
+	request_start(client, &request, in_database, QUERY_SECONDS_MAX);
 	buffer_print(&request.url, WHOLE_ANSWER "&query=");
 	add_escaped(client, &request, sql);
 	buffer_print(&request.url, "+FORMAT+RowBinary");
@@ -402,4 +403,16 @@ int fleet_select(struct fleet_client *client, const char *sql, const struct flee
 		add_table(&request, &tables[i]);
 	return request_send(client, &request, err)
 		       ?: read_rows(client, &request.response, read_row, userdata, err);
+}
+
+int fleet_select(struct fleet_client *client, const char *sql, const struct fleet_ids *tables,
+		 size_t n_tables, fleet_row_fn read_row, void *userdata, struct error *err)
+{
+	return select_rows(client, sql, true, tables, n_tables, read_row, userdata, err);
+}
+
+int fleet_select_system(struct fleet_client *client, const char *sql, fleet_row_fn read_row,
+			void *userdata, struct error *err)
+{
+	return select_rows(client, sql, false, NULL, 0, read_row, userdata, err);
 }

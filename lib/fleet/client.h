@@ -60,3 +60,7 @@ typedef int (*fleet_row_fn)(void *userdata, struct cursor *row, struct error *er
 /* Runs a query on every shard, or fails. After a failure, discard what `read_row` was given. */
 int fleet_select(struct fleet_client *client, const char *sql, const struct fleet_ids *tables,
 		 size_t n_tables, fleet_row_fn read_row, void *userdata, struct error *err);
+
+/* The same for the server's system tables, whether the database exists or not. */
+int fleet_select_system(struct fleet_client *client, const char *sql, fleet_row_fn read_row,
+			void *userdata, struct error *err);

@@ -11,7 +11,10 @@ fleet_dep = declare_dependency(
       'address.c',
       'client.c',
       'columns.c',
+      'schema.c',
+      'setup.c',
     ),
     dependencies: fleet_needs,
+    include_directories: schema_include,
   ),
 )

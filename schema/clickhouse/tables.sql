@@ -1,17 +1,27 @@
 -- The fleet's tables, version 1; docs/fleet.md describes them. `pmuctl push --init` fills in the
 -- ${words} for one server or for a cluster, and runs each statement.
 
+-- The row with the highest revision describes the fleet. Every server has its own copy, so reading
+-- it asks no other. It is created first: a database without it holds no tables of ours.
+CREATE TABLE IF NOT EXISTS ${database}.fleet${on_cluster} (
+  revision UInt32,
+  version UInt32, -- of these tables
+  id UInt64, -- random, and never changed
+  keep_days UInt32
+) ENGINE = ${replicated}MergeTree(${replica_of_all})
+ORDER BY revision;
+
 -- What the rows of `counts` refer to. An id is a hash of the columns after it, and 0 means none.
 -- Each day has its own copy of what it needs, so that days expire whole. Sorting by every column
 -- merges what many hosts sent, and keeps both entries should two ever share an id.
 
-CREATE TABLE IF NOT EXISTS objects${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.objects${local}${on_cluster} (
   day Date, id UInt64,
   path String, build_id String, segments String, flags UInt32
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
 PARTITION BY day ORDER BY (path, build_id, segments, flags, id);
 
-CREATE TABLE IF NOT EXISTS frames${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.frames${local}${on_cluster} (
   day Date, id UInt64,
   kind UInt32, flags UInt32, object UInt64, name String, start UInt64, address UInt64,
   file String, line UInt32, size UInt32,
@@ -19,27 +29,27 @@ CREATE TABLE IF NOT EXISTS frames${local}${on_cluster} (
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
 PARTITION BY day ORDER BY (object, start, name, address, kind, flags, file, line, size, func, id);
 
-CREATE TABLE IF NOT EXISTS stacks${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.stacks${local}${on_cluster} (
   day Date, id UInt64,
   frames Array(UInt64) -- from the root to the leaf
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
 PARTITION BY day ORDER BY (frames, id);
 
-CREATE TABLE IF NOT EXISTS tasks${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.tasks${local}${on_cluster} (
   day Date, id UInt64,
   uid UInt32, comm String, exe String, cgroup String, unit String, container String, pod String,
   namespace String
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
 PARTITION BY day ORDER BY (exe, unit, namespace, pod, container, cgroup, comm, uid, id);
 
-CREATE TABLE IF NOT EXISTS events${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.events${local}${on_cluster} (
   day Date, id UInt64,
   name String, pmu String, stream UInt32, unit UInt32, frequency UInt32, period UInt64,
   branch_counters String
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
 PARTITION BY day ORDER BY (name, pmu, stream, unit, frequency, period, branch_counters, id);
 
-CREATE TABLE IF NOT EXISTS hosts${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.hosts${local}${on_cluster} (
   day Date, id UInt64,
   hostname String, machine_id String, architecture String, kernel String, cpu_model String,
   cpus UInt32,
@@ -49,7 +59,7 @@ PARTITION BY day ORDER BY (hostname, machine_id, architecture, kernel, cpu_model
 
 -- A block is five minutes of one host. It has a row for each part, event and task, and a row fills
 -- only the arrays of its part. Read it with FINAL: a block that is sent again replaces itself.
-CREATE TABLE IF NOT EXISTS counts${local}${on_cluster} (
+CREATE TABLE IF NOT EXISTS ${database}.counts${local}${on_cluster} (
   day Date,
   -- 'ends' sums 'samples' over all stacks, and is in the same arrays with stack 0.
   part Enum8('totals' = 0, 'samples' = 1, 'edges' = 2, 'ranges' = 3, 'accesses' = 4,

@@ -12,6 +12,8 @@ from harness import PMUCTL, PMUD, PROGRAMS
 from live import privileged
 from package import build_package
 
+pytest_plugins = ["fleet"]
+
 # At import, so that fixtures of every scope stay off the network too.
 for variable in [name for name in os.environ if name.startswith("DEBUGINFOD_")]:
     del os.environ[variable]
