@@ -1,21 +1,26 @@
 #include "base/hashmap.h"
 
 #include <sys/random.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "base/hashmap-inline.h"
 
-uint64_t hashmap_seed;
+static uint64_t seed;
+uint64_t hashmap_seeds[2];
 
 __attribute__((constructor)) static void choose_seed(void)
 {
 	/* Early in boot there may be no entropy yet; the maps work with any seed. */
-	if (getrandom(&hashmap_seed, sizeof(hashmap_seed), GRND_NONBLOCK) < 0)
-		hashmap_seed = (uintptr_t)&hashmap_seed;
+	if (getrandom(&seed, sizeof(seed), GRND_NONBLOCK) < 0)
+		seed = (uintptr_t)&seed;
+	for (size_t i = 0; i < ARRAY_SIZE(hashmap_seeds); i++)
+		hashmap_seeds[i] = hash_bytes(&i, sizeof(i));
 }
 
 uint64_t hash_bytes(const void *data, size_t size)
 {
-	return XXH3_64bits_withSeed(data, size, hashmap_seed);
+	return XXH3_64bits_withSeed(data, size, seed);
 }
 
 struct hashmap hashmap_make(size_t key_size, size_t entry_size, uint32_t limit)
@@ -45,7 +50,8 @@ static bool same_key(const uint8_t *a, const uint8_t *b, size_t size)
 }
 
 /* The slot that holds the key, or the free one where it belongs. */
-static struct hashmap_slot *probe(const struct hashmap *map, const void *key, uint32_t hash)
+static __always_inline struct hashmap_slot *probe(const struct hashmap *map, const void *key,
+						  uint32_t hash)
 {
 	uint32_t mask = map->n_slots - 1;
 
@@ -62,7 +68,7 @@ static struct hashmap_slot *probe(const struct hashmap *map, const void *key, ui
 
 static struct hashmap_slot *slot_of(const struct hashmap *map, const void *key)
 {
-	return probe(map, key, hash_bytes(key, map->key_size));
+	return probe(map, key, hashmap_hash(key, map->key_size));
 }
 
 static void place(struct hashmap_slot *slots, uint32_t n_slots, struct hashmap_slot slot)
@@ -85,7 +91,7 @@ static bool resize(struct hashmap *map, uint32_t n_slots)
 		if (map->slots[old].number != 0)
 			place(slots, n_slots, map->slots[old]);
 	for (uint32_t i = 0; !map->slots && i < map->count; i++) {
-		uint32_t hash = hash_bytes(entries + (size_t)i * map->entry_size, map->key_size);
+		uint32_t hash = hashmap_hash(entries + (size_t)i * map->entry_size, map->key_size);
 
 		place(slots, n_slots, (struct hashmap_slot){ .hash = hash, .number = i + 1 });
 	}
@@ -114,7 +120,7 @@ void *hashmap_find(const struct hashmap *map, const void *key)
 
 void *hashmap_ensure(struct hashmap *map, const void *key, bool *ret_added)
 {
-	return hashmap_ensure_hashed(map, key, hash_bytes(key, map->key_size), ret_added);
+	return hashmap_ensure_hashed(map, key, hashmap_hash(key, map->key_size), ret_added);
 }
 
 void *hashmap_ensure_hashed(struct hashmap *map, const void *key, uint32_t hash, bool *ret_added)

@@ -18,3 +18,9 @@ void quota_deinit(struct quota *quota);
 
 bool quota_take(struct quota *quota, uint32_t owner, size_t amount);
 void quota_return(struct quota *quota, uint32_t owner, size_t amount);
+
+/* Whether anyone would get that much more. */
+static inline bool quota_is_ample(const struct quota *quota, size_t amount)
+{
+	return quota->used + amount <= quota->limit / 2;
+}

@@ -93,7 +93,7 @@ uint32_t cpu_table_intern(struct cpu_table *table, struct hashmap *map, const vo
 			  struct binary *binary)
 {
 	uint32_t before = map->count;
-	void *entry = cpu_table_ensure(table, map, key, hash_bytes(key, map->key_size));
+	void *entry = cpu_table_ensure(table, map, key, hashmap_hash(key, map->key_size));
 
 	if (map->count > before && !hold_binaries(table, &(struct place){ .binary = binary }, 1))
 		hashmap_remove(map, TAKE_PTR(entry));
@@ -160,7 +160,7 @@ bool cpu_table_add_row(struct cpu_table *table, enum table which, const void *ro
 {
 	struct hashmap *rows = &table->block.tables[which];
 	union any_record plain;
-	uint64_t *entry = cpu_table_ensure(table, rows, row, hash_bytes(row, rows->key_size));
+	uint64_t *entry = cpu_table_ensure(table, rows, row, hashmap_hash(row, rows->key_size));
 	const uint64_t *addends = row;
 
 	if (entry) {

@@ -1,9 +1,7 @@
 #include "collect/fold.h"
 
-#include "base/hashmap-inline.h"
+#include "collect/batch.h"
 #include "collect/python.h"
-#include "collect/spans.h"
-#include "record/memory.h"
 
 struct located_branch {
 	struct branch branch;
@@ -19,8 +17,6 @@ struct located_branch {
 struct folder {
 	struct cpu_table *table;
 	struct row_context context;
-	uint64_t tally_context; /* its id, in position; 0 if nothing of the sample is tallied */
-	struct row_sink rows;   /* the table's */
 	bool overflowed;
 
 	bool has_trace;
@@ -29,17 +25,8 @@ struct folder {
 	struct place instruction;
 	struct data_place data;
 
-	struct site_tally sites[2];
-	uint32_t site_hashes[2];
-	size_t n_sites;
-	struct access_tally access;
-	uint32_t access_hash;
-	bool has_access;
-
-	size_t n_counted;
 	size_t n_branches;
-	struct spans spans;
-	struct counted_branch counted[BRANCH_STACK_MAX];
+	struct batch batch;
 	struct located_branch branches[BRANCH_STACK_MAX];
 	struct trace trace;
 };
@@ -66,16 +53,14 @@ static bool is_stackless(const struct observation *observation)
 	       !branch_is_call_stack(&observation->event->format);
 }
 
+/* Of the next branch, which is decoded already. */
 static void locate_branch(struct folder *folder, struct viewpoint *view,
-			  const struct sample *sample, struct branch_reader reader, size_t index)
+			  const struct sample *sample)
 {
-	struct located_branch *next = &folder->branches[folder->n_branches];
-	const struct located_branch *newer = folder->n_branches > 0 ? next - 1 : NULL;
+	struct located_branch *next = &folder->branches[folder->n_branches++];
+	const struct located_branch *newer = folder->n_branches > 1 ? next - 1 : NULL;
 	struct branch *branch = &next->branch;
 
-	if (!branch_at(&reader, index, branch))
-		return;
-	branch_unpack_counters(reader.layout, branch_counters_at(&reader, index), branch);
 	branch->has_range &= !is_of_guest(sample);
 	next->from = locate_in(view, sample, branch->from);
 	if (newer && newer->branch.has_range && newer->branch.range_start == branch->to)
@@ -84,126 +69,26 @@ static void locate_branch(struct folder *folder, struct viewpoint *view,
 		next->to = locate_in(view, sample, branch->to);
 	if (branch->has_range)
 		next->range_start = locate_in(view, sample, branch->range_start);
-	folder->n_branches++;
 }
 
-static __always_inline bool spot_branch(struct folder *folder, struct viewpoint *view,
-					const struct branch *branch, struct counted_branch *ret)
-{
-	struct spans *spans = &folder->spans;
-	uint64_t from = spans_find_spot(spans, view, branch->from);
-	uint64_t to = spans_find_spot(spans, view, branch->to);
-	uint64_t first = branch->has_range ? spans_find_spot(spans, view, branch->range_start) : 0;
-
-	if (!is_spot(from) || !is_spot(to) || (branch->has_range && !is_spot(first)))
-		return false;
-
-	uint64_t key[] = {
-		from | to << TALLY_SECOND_SPOT,
-		first | folder->tally_context | (uint64_t)branch->type << TALLY_MARKS,
-	};
-
-	ret->hash = hashmap_hash(key, sizeof(key));
-	hashmap_prefetch(&folder->table->tallies.branches, ret->hash);
-	ret->tally = (struct branch_tally){
-		.ends = key[0],
-		.manner = key[1],
-		.counts = UINT64_C(1) << TALLY_COUNT |
-			  (uint64_t)branch->mispredicted << TALLY_MISPREDICTED |
-			  (uint64_t)branch->predicted << TALLY_PREDICTED |
-			  (uint64_t)(branch->cycles > 0) << TALLY_TIMED,
-		.cycles = branch->cycles,
-	};
-	return true;
-}
-
-static __attribute__((noinline)) void locate_branches(struct folder *folder, struct viewpoint *view,
-						      const struct observation *observation)
+static void locate_branches(struct folder *folder, struct viewpoint *view,
+			    const struct observation *observation, bool may_tally)
 {
 	const struct origin_event *event = observation->event;
-	const struct branch_reader reader =
-		branch_reader_make(&event->format, observation->sample, event->counters);
-	struct counted_branch *next = folder->counted;
+	const struct sample *sample = observation->sample;
+	struct branch_reader reader = branch_reader_make(&event->format, sample, event->counters);
+	uint16_t left[BRANCH_STACK_MAX];
 
-	for (size_t i = 0; i < branch_entry_count(reader.entries) &&
-			   next - folder->counted + folder->n_branches < BRANCH_STACK_MAX;
-	     i++) {
-		struct branch branch;
-
-		if (!branch_at(&reader, i, &branch))
-			continue;
-		if (folder->tally_context != 0 && branch_counters_at(&reader, i) == 0 &&
-		    spot_branch(folder, view, &branch, next))
-			next++;
-		else
-			locate_branch(folder, view, observation->sample, reader, i);
+	if (may_tally && branch_entry_count(reader.entries) <= BRANCH_STACK_MAX) {
+		for (size_t i = batch_add_branches(&folder->batch, view, &reader, left); i-- > 0;)
+			if (branch_at(&reader, left[i],
+				      &folder->branches[folder->n_branches].branch))
+				locate_branch(folder, view, sample);
+		return;
 	}
-	folder->n_counted = next - folder->counted;
-}
-
-static uint64_t site_word(const struct folder *folder, uint32_t spot, bool exact, uint64_t marks)
-{
-	return spot | folder->tally_context | (marks | (exact ? SITE_EXACT : 0)) << TALLY_MARKS;
-}
-
-static bool spot_leaf(struct folder *folder, struct viewpoint *view, const struct sample *sample)
-{
-	bool in_kernel = sample->mode == PERF_RECORD_MISC_KERNEL;
-
-	/* A spot goes by the address alone, and a leaf by the sample's mode. */
-	if (!in_kernel && sample->mode != PERF_RECORD_MISC_USER)
-		return false;
-
-	uint32_t spot = spans_find_spot(&folder->spans, view, sample->ip);
-
-	if (!is_spot(spot) || in_kernel != !!(spot & SPOT_KERNEL))
-		return false;
-	folder->sites[folder->n_sites++] = (struct site_tally){
-		.site = site_word(folder, spot, sample->exact, SITE_SAMPLE),
-		.weight = sample->period,
-		.count = 1,
-	};
-	return true;
-}
-
-static bool spot_access(struct folder *folder, struct viewpoint *view, uint32_t spot)
-{
-	const struct sample_facts *facts = &folder->facts;
-	uint64_t area = spans_find_area(&folder->spans, view, facts->address);
-	uint64_t key[3] = {
-		site_word(folder, spot, facts->exact, latency_bucket(facts->latency)),
-		(uint32_t)facts->address | area << TALLY_AREA,
-	};
-
-	if (area == 0 || facts->latency > UINT32_MAX)
-		return false;
-	memcpy(&key[2], &facts->source, sizeof(facts->source));
-	folder->access_hash = hashmap_hash(key, sizeof(key));
-	hashmap_prefetch(&folder->table->tallies.accesses, folder->access_hash);
-	folder->access = (struct access_tally){ key[0], key[1], key[2], 1, facts->latency };
-	folder->has_access = true;
-	return true;
-}
-
-static bool spot_facts(struct folder *folder, struct viewpoint *view)
-{
-	const struct sample_facts *facts = &folder->facts;
-	uint32_t spot = spans_find_spot(&folder->spans, view, facts->ip);
-	struct site_tally *site = folder->sites;
-
-	if (!is_spot(spot) || (facts->source.op != MEMORY_NONE && !spot_access(folder, view, spot)))
-		return false;
-	if (facts->traits == 0)
-		return true;
-	/* Mostly the sample's own tally serves for both. */
-	if (folder->n_sites == 0 ||
-	    site->site != site_word(folder, spot, facts->exact, SITE_SAMPLE)) {
-		site = &folder->sites[folder->n_sites++];
-		*site = (struct site_tally){ site_word(folder, spot, facts->exact, 0), .count = 1 };
-	}
-	site->site |= (uint64_t)facts->traits << TALLY_MARKS;
-	site->latency = facts->instruction_latency;
-	return true;
+	while (folder->n_branches < BRANCH_STACK_MAX &&
+	       branch_next(&reader, &folder->branches[folder->n_branches].branch))
+		locate_branch(folder, view, sample);
 }
 
 static void locate_facts(struct folder *folder, struct viewpoint *view, const struct sample *sample)
@@ -372,18 +257,11 @@ static void count_facts(struct folder *folder)
 
 static void count_sample(struct folder *folder, const struct sample *sample)
 {
-	struct cpu_table *table = folder->table;
-
 	if (folder->has_trace) {
 		keep_python_places(folder);
 		count_stack(folder, sample);
 	}
-	if (folder->n_counted > 0)
-		tally_branches(table, folder->counted, folder->n_counted, &folder->rows);
-	for (size_t i = 0; i < folder->n_sites; i++)
-		tally_site(table, &folder->sites[i], folder->site_hashes[i], &folder->rows);
-	if (folder->has_access)
-		tally_access(table, &folder->access, folder->access_hash, &folder->rows);
+	batch_keep(&folder->batch);
 	for (size_t i = 0; i < folder->n_branches; i++)
 		count_branch(folder, &folder->branches[i]);
 	if (folder->has_places)
@@ -398,11 +276,13 @@ static void enter_sample(struct folder *folder, struct cpu_table *table,
 {
 	const struct sample *sample = observation->sample;
 
-	folder->table = table;
+	/* The batch is charged to the table's owner, and must not find the room gone. */
+	if (table != folder->table || table->owner != view->pid || !batch_has_room(&folder->batch))
+		batch_flush(&folder->batch);
+	folder->table = folder->batch.table = table;
 	table->owner = view->pid;
-	folder->overflowed = folder->has_places = folder->has_access = false;
-	folder->n_branches = folder->n_counted = folder->n_sites = 0;
-	folder->tally_context = 0;
+	folder->overflowed = folder->has_places = false;
+	folder->n_branches = 0;
 	folder->context = (struct row_context){
 		.event = observation->event->id,
 		.task = checked(folder, cpu_table_add_task(table, view->running->identity)),
@@ -418,26 +298,17 @@ static void locate_sample(struct folder *folder, struct viewpoint *view,
 			  const struct observation *observation)
 {
 	const struct sample *sample = observation->sample;
+	struct batch *batch = &folder->batch;
 	bool stackless = is_stackless(observation), has_branches = sample->branches.count > 0;
 	bool has_facts = sample_facts(&observation->event->ibs, sample, &folder->facts);
+	bool may_tally = (stackless || has_branches || has_facts) && !is_of_guest(sample) &&
+			 batch_enter(batch, view, &folder->context);
 
-	if ((stackless || has_branches || has_facts) && !is_of_guest(sample)) {
-		folder->tally_context = (uint64_t)tally_add_context(folder->table, folder->context)
-					<< TALLY_CONTEXT;
-		spans_enter(&folder->spans, folder->table, view->running);
-	}
-
-	bool may_tally = folder->tally_context != 0;
-
-	folder->has_trace = !(may_tally && stackless && spot_leaf(folder, view, sample));
-	if (has_facts && !(may_tally && spot_facts(folder, view)))
+	folder->has_trace = !(may_tally && stackless && batch_add_leaf(batch, view, sample));
+	if (has_facts && !(may_tally && batch_add_facts(batch, view, &folder->facts)))
 		locate_facts(folder, view, sample);
-	for (size_t i = 0; i < folder->n_sites; i++) {
-		folder->site_hashes[i] = hashmap_hash(&folder->sites[i].site, sizeof(uint64_t));
-		hashmap_prefetch(&folder->table->tallies.sites, folder->site_hashes[i]);
-	}
 	if (has_branches)
-		locate_branches(folder, view, observation);
+		locate_branches(folder, view, observation, may_tally);
 }
 
 enum fold_result fold_sample(struct folder *folder, struct cpu_table *table, struct viewpoint *view,
@@ -450,8 +321,10 @@ enum fold_result fold_sample(struct folder *folder, struct cpu_table *table, str
 		locate_sample(folder, view, observation);
 	if (folder->has_trace)
 		trace_make(&folder->trace, view, observation);
-	if (view->pending)
+	if (view->pending) {
+		batch_drop(&folder->batch);
 		return FOLD_PENDING;
+	}
 	count_sample(folder, observation->sample);
 	return folder->overflowed ? FOLD_OVERFLOWED : FOLD_DONE;
 }
@@ -461,8 +334,8 @@ struct folder *folder_new(void)
 	struct folder *folder = calloc(1, sizeof(*folder));
 
 	if (folder)
-		folder->rows = (struct row_sink){ same_context, add_frame, add_lone_leaf, add_row,
-						  folder };
+		folder->batch.rows = (struct row_sink){ same_context, add_frame, add_lone_leaf,
+							add_row, folder };
 	return folder;
 }
 
@@ -473,7 +346,9 @@ void folder_free(struct folder *folder)
 
 void folder_forget(struct folder *folder)
 {
-	spans_forget(&folder->spans);
+	batch_flush(&folder->batch);
+	spans_forget(&folder->batch.spans);
+	folder->table = NULL;
 }
 
 enum stack_end folder_stack_end(const struct folder *folder)

@@ -22,5 +22,8 @@ enum fold_result {
 enum fold_result fold_sample(struct folder *folder, struct cpu_table *table, struct viewpoint *view,
 			     const struct observation *observation, bool idle);
 
-/* As spans_forget(): it must come before a table is freed, or a file or the kernel changes. */
+/*
+ * Counts what is on its way, and forgets how addresses were located. It must come before a table is
+ * read, and before a file or the kernel changes.
+ */
 void folder_forget(struct folder *folder);

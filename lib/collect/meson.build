@@ -4,6 +4,7 @@ collect_dep = declare_dependency(
   link_with: static_library(
     'collect',
     files(
+      'batch.c',
       'collector.c',
       'cpu-table.c',
       'fold.c',

@@ -48,17 +48,19 @@ static inline void spans_enter(struct spans *spans, struct cpu_table *table,
 	spans->serial = running->serial;
 }
 
-uint32_t spans_learn_code(struct spans *spans, struct viewpoint *view, uint64_t address);
-uint32_t spans_learn_data(struct spans *spans, struct viewpoint *view, uint64_t address);
+__attribute__((cold)) uint32_t spans_learn_code(struct spans *spans, struct viewpoint *view,
+						uint64_t address);
+__attribute__((cold)) uint32_t spans_learn_data(struct spans *spans, struct viewpoint *view,
+						uint64_t address);
 
 /* As locate_any(), but only for code that stays where it is: see is_spot(). */
 static inline uint32_t spans_find_spot(struct spans *spans, struct viewpoint *view,
 				       uint64_t address)
 {
 	const struct span *span = &spans->code[(address >> SPOT_OFFSET_BITS) % N_SPANS];
-	bool known = __builtin_expect(address - span->start < span->size, true);
+	bool is_new = UNLIKELY(address - span->start >= span->size);
 
-	return (known ? span->id : spans_learn_code(spans, view, address)) |
+	return (is_new ? spans_learn_code(spans, view, address) : span->id) |
 	       (address & SPOT_OFFSET_MASK);
 }
 

@@ -55,14 +55,16 @@ uint32_t tally_add_area(struct cpu_table *table, const struct data_area *area, u
 	return cpu_table_intern(table, &table->tallies.areas, &key, area->binary);
 }
 
-uint16_t tally_add_context(struct cpu_table *table, struct row_context context)
+uint16_t tally_add_context(struct cpu_table *table, const struct row_context *context)
 {
 	struct tallies *tallies = &table->tallies;
+	uint32_t id = tallies->last_context;
+	const struct row_context *last = id != 0 ? hashmap_at(&tallies->contexts, id - 1) : NULL;
 
-	if (tallies->last_context == 0 ||
-	    memcmp(hashmap_at(&tallies->contexts, tallies->last_context - 1), &context,
-		   sizeof(context)) != 0)
-		tallies->last_context = cpu_table_intern(table, &tallies->contexts, &context, NULL);
+	/* By fields, since it was just written that way, and a wider load would stall. */
+	if (!last || last->task != context->task || last->event != context->event ||
+	    last->cpu != context->cpu || last->flags != context->flags)
+		tallies->last_context = cpu_table_intern(table, &tallies->contexts, context, NULL);
 	return tallies->last_context;
 }
 
@@ -202,92 +204,140 @@ void tallies_pour(const struct tallies *tallies, const struct row_sink *sink)
 
 /* ---- Counting ---- */
 
-/* The entry with that key, which is mostly the candidate. NULL if it is new and there is no room.
- */
-static __always_inline void *entry_for(struct cpu_table *table, struct hashmap *map,
-				       const void *key, size_t key_size, uint32_t hash,
-				       uint32_t candidate)
+/* How many lookups overlap. */
+#define STRIDE 32
+
+struct tally_kind {
+	size_t key_size;
+	size_t size;
+	/* Adds one occurrence to its entry, which is NULL if the table has no room for one. */
+	void (*add)(struct tallies *tallies, void *sum, const void *one,
+		    const struct row_sink *sink);
+};
+
+/* In passes, so that the cache misses overlap. It is compiled once for each kind. */
+static __always_inline void count_stride(struct cpu_table *table, struct hashmap *map,
+					 struct tally_kind kind, const uint8_t *ones, size_t count,
+					 const struct row_sink *sink)
 {
-	void *entry = candidate != 0 ? hashmap_at(map, candidate - 1) : NULL;
+	uint32_t hashes[STRIDE], candidates[STRIDE];
 
-	if (entry && memcmp(entry, key, key_size) == 0)
-		return entry;
-	return cpu_table_ensure(table, map, key, hash);
-}
-
-static void start_again(struct tallies *tallies, struct branch_tally *tally,
-			const struct row_sink *sink)
-{
-	buffer_append(&tallies->full_branches, tally, sizeof(*tally));
-	if (tallies->full_branches.failed)
-		pour_branch(tallies, tally, sink);
-	tally->counts = tally->cycles = 0;
-}
-
-/* In passes, so that the cache misses of a sample's branches overlap. */
-void tally_branches(struct cpu_table *table, struct counted_branch *branches, size_t count,
-		    const struct row_sink *sink)
-{
-	struct hashmap *map = &table->tallies.branches;
-
-	for (struct counted_branch *branch = branches; branch < branches + count; branch++) {
-		branch->candidate = hashmap_candidate(map, branch->hash);
-		if (branch->candidate != 0)
-			__builtin_prefetch((struct branch_tally *)map->entries + branch->candidate -
-					   1);
+	for (size_t i = 0; i < count; i++) {
+		hashes[i] = hashmap_hash(ones + i * kind.size, kind.key_size);
+		hashmap_prefetch(map, hashes[i]);
 	}
-	for (struct counted_branch *branch = branches; branch < branches + count; branch++) {
-		struct branch_tally *sum =
-			entry_for(table, map, &branch->tally, offsetof(struct branch_tally, counts),
-				  branch->hash, branch->candidate);
+	for (size_t i = 0; i < count; i++) {
+		candidates[i] = MAX(hashmap_candidate(map, hashes[i]), 1) - 1;
+		__builtin_prefetch(map->entries + candidates[i] * kind.size);
+		__builtin_prefetch(map->entries + (candidates[i] + 1) * kind.size - 1);
+	}
+	for (size_t i = 0; i < count; i++) {
+		const void *one = ones + i * kind.size;
+		void *sum = map->entries + candidates[i] * kind.size;
 
-		if (!sum) {
-			pour_branch(&table->tallies, &branch->tally, sink);
-			continue;
-		}
-		if ((uint16_t)(sum->counts >> TALLY_COUNT) == UINT16_MAX)
-			start_again(&table->tallies, sum, sink);
-		sum->counts += branch->tally.counts;
-		sum->cycles += branch->tally.cycles;
+		if (UNLIKELY(map->count == 0 || memcmp(sum, one, kind.key_size) != 0))
+			sum = cpu_table_ensure(table, map, one, hashes[i]);
+		kind.add(&table->tallies, sum, one, sink);
 	}
 }
 
-void tally_site(struct cpu_table *table, const struct site_tally *site, uint32_t hash,
-		const struct row_sink *sink)
+static __always_inline void count_all(struct cpu_table *table, struct hashmap *map,
+				      struct tally_kind kind, const void *all, size_t count,
+				      const struct row_sink *sink)
 {
-	struct hashmap *map = &table->tallies.sites;
-	struct site_tally *sum = entry_for(table, map, site, offsetof(struct site_tally, weight),
-					   hash, hashmap_candidate(map, hash));
+	const uint8_t *ones = all;
 
-	if (!sum) {
-		pour_site(&table->tallies, site, sink);
+	if (!map->slots && !hashmap_restore(map)) {
+		for (size_t i = 0; i < count; i++)
+			kind.add(&table->tallies, NULL, ones + i * kind.size, sink);
 		return;
 	}
-	if (sum->count == UINT32_MAX || site->latency > UINT32_MAX - sum->latency) {
-		pour_site(&table->tallies, sum, sink);
+	for (size_t i = 0; i < count; i += STRIDE)
+		count_stride(table, map, kind, ones + i * kind.size, MIN(count - i, STRIDE), sink);
+}
+
+static __attribute__((cold)) void start_again(struct tallies *tallies, struct branch_tally *sum,
+					      const struct row_sink *sink)
+{
+	buffer_append(&tallies->full_branches, sum, sizeof(*sum));
+	if (tallies->full_branches.failed)
+		pour_branch(tallies, sum, sink);
+	sum->counts = sum->cycles = 0;
+}
+
+static inline void add_branch(struct tallies *tallies, void *entry, const void *addend,
+			      const struct row_sink *sink)
+{
+	const struct branch_tally *one = addend;
+	struct branch_tally *sum = entry;
+
+	if (!sum) {
+		pour_branch(tallies, one, sink);
+		return;
+	}
+	if ((uint16_t)(sum->counts >> TALLY_COUNT) == UINT16_MAX)
+		start_again(tallies, sum, sink);
+	sum->counts += one->counts;
+	sum->cycles += one->cycles;
+}
+
+static inline void add_site(struct tallies *tallies, void *entry, const void *addend,
+			    const struct row_sink *sink)
+{
+	const struct site_tally *one = addend;
+	struct site_tally *sum = entry;
+
+	if (!sum) {
+		pour_site(tallies, one, sink);
+		return;
+	}
+	if (sum->count == UINT32_MAX || one->latency > UINT32_MAX - sum->latency) {
+		pour_site(tallies, sum, sink);
 		sum->weight = sum->count = sum->latency = 0;
 	}
 	sum->count++;
-	sum->weight = add_saturating(sum->weight, site->weight);
-	sum->latency += site->latency;
+	sum->weight = add_saturating(sum->weight, one->weight);
+	sum->latency += one->latency;
 }
 
-void tally_access(struct cpu_table *table, const struct access_tally *access, uint32_t hash,
-		  const struct row_sink *sink)
+static inline void add_access(struct tallies *tallies, void *entry, const void *addend,
+			      const struct row_sink *sink)
 {
-	struct hashmap *map = &table->tallies.accesses;
-	struct access_tally *sum =
-		entry_for(table, map, access, offsetof(struct access_tally, count), hash,
-			  hashmap_candidate(map, hash));
+	const struct access_tally *one = addend;
+	struct access_tally *sum = entry;
 
 	if (!sum) {
-		pour_access(&table->tallies, access, sink);
+		pour_access(tallies, one, sink);
 		return;
 	}
-	if (sum->count == UINT32_MAX || access->latency > UINT32_MAX - sum->latency) {
-		pour_access(&table->tallies, sum, sink);
+	if (sum->count == UINT32_MAX || one->latency > UINT32_MAX - sum->latency) {
+		pour_access(tallies, sum, sink);
 		sum->count = sum->latency = 0;
 	}
 	sum->count++;
-	sum->latency += access->latency;
+	sum->latency += one->latency;
+}
+
+#define KIND_OF(type, first_sum, add) \
+	((struct tally_kind){ offsetof(type, first_sum), sizeof(type), add })
+
+void tally_branches(struct cpu_table *table, const struct branch_tally *branches, size_t count,
+		    const struct row_sink *sink)
+{
+	count_all(table, &table->tallies.branches, KIND_OF(struct branch_tally, counts, add_branch),
+		  branches, count, sink);
+}
+
+void tally_sites(struct cpu_table *table, const struct site_tally *sites, size_t count,
+		 const struct row_sink *sink)
+{
+	count_all(table, &table->tallies.sites, KIND_OF(struct site_tally, weight, add_site), sites,
+		  count, sink);
+}
+
+void tally_accesses(struct cpu_table *table, const struct access_tally *accesses, size_t count,
+		    const struct row_sink *sink)
+{
+	count_all(table, &table->tallies.accesses, KIND_OF(struct access_tally, count, add_access),
+		  accesses, count, sink);
 }

@@ -25,7 +25,7 @@ static inline bool is_spot(uint32_t spot)
 	return spot > SPOT_OFFSET_MASK;
 }
 
-/* Keys are put together as whole words, which are then hashed without a trip through memory. */
+/* Keys are whole words, which are quick to put together, hash and compare. */
 
 /* A taken branch, and the range that ends in it. */
 struct branch_tally {
@@ -85,7 +85,7 @@ void tallies_deinit(struct tallies *tallies);
 /* Each gives an id, or 0 if the table has no room. A page's is the spot of its start. */
 uint32_t tally_add_page(struct cpu_table *table, const struct place *page);
 uint32_t tally_add_area(struct cpu_table *table, const struct data_area *area, uint64_t address);
-uint16_t tally_add_context(struct cpu_table *table, struct row_context context);
+uint16_t tally_add_context(struct cpu_table *table, const struct row_context *context);
 
 /* Where tallies go as rows. The first three give what a row says of their argument. */
 struct row_sink {
@@ -96,20 +96,13 @@ struct row_sink {
 	void *userdata;
 };
 
-/* A tally of one occurrence, ready to be added. */
-struct counted_branch {
-	struct branch_tally tally;
-	uint32_t hash;
-	uint32_t candidate;
-};
-
-/* What a tally has no room for goes to `sink`. */
-void tally_branches(struct cpu_table *table, struct counted_branch *branches, size_t count,
+/* Each of the tallies is of one occurrence. What the table has no room for goes to `sink`. */
+void tally_branches(struct cpu_table *table, const struct branch_tally *branches, size_t count,
 		    const struct row_sink *sink);
-void tally_site(struct cpu_table *table, const struct site_tally *site, uint32_t hash,
-		const struct row_sink *sink);
-void tally_access(struct cpu_table *table, const struct access_tally *access, uint32_t hash,
-		  const struct row_sink *sink);
+void tally_sites(struct cpu_table *table, const struct site_tally *sites, size_t count,
+		 const struct row_sink *sink);
+void tally_accesses(struct cpu_table *table, const struct access_tally *accesses, size_t count,
+		    const struct row_sink *sink);
 
 /* Gives all tallies to `sink`. Several may make the same row. */
 void tallies_pour(const struct tallies *tallies, const struct row_sink *sink);

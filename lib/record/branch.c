@@ -28,6 +28,63 @@ struct branch_reader branch_reader_make(const struct record_format *format,
 	};
 }
 
+static void unpack_counters(struct branch_counter_layout layout, uint64_t word,
+			    struct branch *branch)
+{
+	if (layout.width == 0 || layout.width > 8)
+		return;
+
+	unsigned highest = (1U << layout.width) - 1;
+
+	for (unsigned i = 0; i < layout.count && i < BRANCH_COUNTERS_MAX; i++) {
+		branch->counters[i] = (word >> (i * layout.width)) & highest;
+		if (branch->counters[i] == highest)
+			branch->saturated |= 1U << i;
+	}
+}
+
+static uint64_t older_target(struct words entries, size_t index)
+{
+	if (index + 1 >= branch_entry_count(entries))
+		return 0;
+
+	struct branch_entry older = branch_entry_at(entries, index + 1);
+
+	return branch_entry_ran(&older) ? older.to : 0;
+}
+
+bool branch_at(const struct branch_reader *reader, size_t index, struct branch *ret)
+{
+	struct branch_entry entry = branch_entry_at(reader->entries, index);
+	struct branch_flags flags = branch_entry_flags(&entry);
+	uint64_t start = older_target(reader->entries, index);
+	bool has_range = branch_ends_range(reader, index, &entry, start);
+
+	if (!branch_entry_ran(&entry))
+		return false;
+	*ret = (struct branch){
+		.from = entry.from,
+		.to = entry.to,
+		.range_start = has_range ? start : 0,
+		.has_range = has_range,
+		.mispredicted =
+			flags.verdict == VERDICT_MISPREDICTED || flags.verdict == VERDICT_BOTH,
+		.predicted = flags.verdict == VERDICT_PREDICTED,
+		.type = branch_entry_type(&entry),
+		.cycles = flags.cycles,
+	};
+	unpack_counters(reader->layout, branch_counters_at(reader, index), ret);
+	return true;
+}
+
+bool branch_next(struct branch_reader *reader, struct branch *ret)
+{
+	while (reader->next < branch_entry_count(reader->entries))
+		if (branch_at(reader, reader->next++, ret))
+			return true;
+	return false;
+}
+
 size_t branch_call_stack(const struct record_format *format, const struct sample *sample,
 			 uint64_t *calls, size_t capacity)
 {

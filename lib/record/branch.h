@@ -49,6 +49,12 @@ struct branch_reader branch_reader_make(const struct record_format *format,
 					const struct sample *sample,
 					struct branch_counter_layout layout);
 
+/* Entry `index`, or false if it did not really run. */
+bool branch_at(const struct branch_reader *reader, size_t index, struct branch *ret);
+
+/* The next older branch that really ran, or false at the end. */
+bool branch_next(struct branch_reader *reader, struct branch *ret);
+
 /*
  * The user-level callers in a stack recorded in call-stack mode, innermost first. They are the
  * addresses of the call instructions, not return addresses. The frames inside them are those of
@@ -81,10 +87,17 @@ static inline struct branch_entry branch_entry_at(struct words entries, size_t i
 	};
 }
 
+enum branch_verdict {
+	VERDICT_NONE,
+	VERDICT_MISPREDICTED,
+	VERDICT_PREDICTED,
+	VERDICT_BOTH, /* which counts as mispredicted */
+};
+
 /* The start of that word. */
 struct branch_flags {
-	uint64_t mispredicted : 1, predicted : 1, in_transaction : 1, aborted : 1, cycles : 16,
-		type : 4, speculation : 2;
+	uint64_t verdict : 2, in_transaction : 1, aborted : 1, cycles : 16, type : 4,
+		speculation : 2;
 };
 
 static inline struct branch_flags branch_entry_flags(const struct branch_entry *entry)
@@ -135,83 +148,25 @@ static inline bool branch_is_duplicate(const struct branch_entry *newest,
 }
 
 /*
- * Where a privilege filter hides part of the history, one end of the pair is zeroed or lies in
- * the other half of the address space, so the same checks reject it.
+ * Whether the code from `start` to the source of entry `index` ran straight through. `start` is the
+ * target of the next older entry, or 0 if that did not run. Where a privilege filter hides part of
+ * the history, one of the two is zeroed or lies in the other half of the address space.
  */
-static inline bool branch_bounds_range(const struct branch_entry *entry,
-				       const struct branch_entry *older)
+static __always_inline bool branch_ends_range(const struct branch_reader *reader, size_t index,
+					      const struct branch_entry *entry, uint64_t start)
 {
-	return branch_entry_ran(older) && !branch_entry_flags(entry).aborted && older->to != 0 &&
-	       older->to <= entry->from && entry->from - older->to <= BRANCH_RANGE_MAX;
-}
-
-static inline void branch_find_range(const struct branch_reader *reader, size_t index,
-				     const struct branch_entry *entry, struct branch *branch)
-{
-	if (!reader->unfiltered || index + 1 >= branch_entry_count(reader->entries))
-		return;
-
-	struct branch_entry older = branch_entry_at(reader->entries, index + 1);
-
-	if (!branch_bounds_range(entry, &older) ||
-	    (index == 0 && branch_is_duplicate(entry, &older)))
-		return;
-	branch->has_range = true;
-	branch->range_start = older.to;
-}
-
-static inline void branch_unpack_counters(struct branch_counter_layout layout, uint64_t word,
-					  struct branch *branch)
-{
-	if (layout.width == 0 || layout.width > 8)
-		return;
-
-	unsigned highest = (1U << layout.width) - 1;
-
-	for (unsigned i = 0; i < layout.count && i < BRANCH_COUNTERS_MAX; i++) {
-		branch->counters[i] = (word >> (i * layout.width)) & highest;
-		if (branch->counters[i] == highest)
-			branch->saturated |= 1U << i;
-	}
-}
-
-/* Entry `index` without its counters, or false if it did not really run. */
-static __always_inline bool branch_at(const struct branch_reader *reader, size_t index,
-				      struct branch *ret)
-{
-	struct branch_entry entry = branch_entry_at(reader->entries, index);
-	struct branch_flags flags = branch_entry_flags(&entry);
-
-	if (!branch_entry_ran(&entry))
+	if (start == 0 || start > entry->from || entry->from - start > BRANCH_RANGE_MAX ||
+	    branch_entry_flags(entry).aborted || !reader->unfiltered)
 		return false;
-	*ret = (struct branch){
-		.from = entry.from,
-		.to = entry.to,
-		.mispredicted = flags.mispredicted,
-		.predicted = flags.predicted & !flags.mispredicted,
-		.type = branch_entry_type(&entry),
-		.cycles = flags.cycles,
-	};
-	branch_find_range(reader, index, &entry, ret);
-	return true;
+	if (index > 0)
+		return true;
+
+	struct branch_entry older = branch_entry_at(reader->entries, 1);
+
+	return !branch_is_duplicate(entry, &older);
 }
 
 static inline uint64_t branch_counters_at(const struct branch_reader *reader, size_t index)
 {
-	return index < reader->counters.count ? words_at(reader->counters, index) : 0;
-}
-
-/* The next older branch that really ran, or false at the end. */
-static inline bool branch_next(struct branch_reader *reader, struct branch *ret)
-{
-	while (reader->next < branch_entry_count(reader->entries)) {
-		size_t index = reader->next++;
-
-		if (branch_at(reader, index, ret)) {
-			branch_unpack_counters(reader->layout, branch_counters_at(reader, index),
-					       ret);
-			return true;
-		}
-	}
-	return false;
+	return UNLIKELY(index < reader->counters.count) ? words_at(reader->counters, index) : 0;
 }

@@ -1,6 +1,7 @@
 #include "record/ibs-registers.h"
 
 #include "record/ibs-fields.h"
+#include "record/record.h"
 
 enum capability {
 	CAPS_AVAILABLE = 1 << 0,
@@ -58,21 +59,23 @@ static size_t record_words(enum ibs_kind kind, uint32_t caps)
 int ibs_registers_read(const struct ibs_model *model, struct cursor raw, struct ibs_registers *ret)
 {
 	uint32_t caps = cursor_u32(&raw);
-	struct ibs_registers registers = { .since_zen4 = caps & CAPS_ZEN4 };
+	size_t count = record_words(model->kind, caps);
+	struct words words = { cursor_take_array(&raw, count, sizeof(uint64_t)), count };
 	bool known = model->family != 0;
 	/* Only the first models of Zen 3 have the errata. */
-	bool errata = known ? model->family == 0x19 && model->model <= 0x0f : !registers.since_zen4;
+	bool errata = known ? model->family == 0x19 && model->model <= 0x0f : !(caps & CAPS_ZEN4);
 
-	cursor_read(&raw, registers.words, record_words(model->kind, caps) * sizeof(uint64_t));
 	if (raw.failed)
 		return -EBADMSG;
-	registers.may_be_zen3 =
+#pragma GCC unroll 9
+	for (size_t i = 0; i < IBS_REGISTERS_MAX; i++)
+		ret->words[i] = i < count ? words_at(words, i) : 0;
+	ret->since_zen4 = caps & CAPS_ZEN4;
+	ret->may_be_zen3 =
 		errata || (model->family == 0x19 && model->model >= 0x20 && model->model <= 0x5f);
-	registers.holds =
-		when(registers.since_zen4, IF_ZEN4) |
-		(model->kind == IBS_FETCH ? fetch_conditions(&registers, caps, errata, known)
-					  : op_conditions(&registers, caps, errata));
-	*ret = registers;
+	ret->holds = when(ret->since_zen4, IF_ZEN4) |
+		     (model->kind == IBS_FETCH ? fetch_conditions(ret, caps, errata, known)
+					       : op_conditions(ret, caps, errata));
 	return 0;
 }
 

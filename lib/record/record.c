@@ -239,21 +239,29 @@ static struct cursor decode_fitting_branches(const struct record_format *format,
 	return decode_branches(format, cursor, true, sample);
 }
 
-int sample_decode(const struct record_format *format, const void *record, size_t size,
-		  struct sample *sample)
+/* Sets what decoding may leave out. Clearing the whole struct would take longer than decoding. */
+static void start_sample(struct sample *sample, uint16_t misc)
+{
+	sample->misc = misc;
+	sample->mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	sample->exact = misc & PERF_RECORD_MISC_EXACT_IP;
+	sample->pid = sample->tid = sample->cpu = ID_UNKNOWN;
+	sample->instruction_weight = 0;
+	sample->branch_index = sample->user_abi = 0;
+	sample->read = sample->callchain = sample->user_regs = (struct words){ 0 };
+	sample->branches = sample->branch_counters = (struct words){ 0 };
+	sample->raw = sample->user_stack = (struct cursor){ 0 };
+}
+
+/* As one piece of code, in which the cursor stays in registers. */
+__attribute__((flatten)) int sample_decode(const struct record_format *format, const void *record,
+					   size_t size, struct sample *sample)
 {
 	struct cursor cursor = cursor_make(record, size);
 	struct perf_event_header header;
 
 	cursor_read(&cursor, &header, sizeof(header));
-	*sample = (struct sample){
-		.misc = header.misc,
-		.mode = header.misc & PERF_RECORD_MISC_CPUMODE_MASK,
-		.exact = header.misc & PERF_RECORD_MISC_EXACT_IP,
-		.pid = ID_UNKNOWN,
-		.tid = ID_UNKNOWN,
-		.cpu = ID_UNKNOWN,
-	};
+	start_sample(sample, header.misc);
 	decode_head(format, &cursor, sample);
 	if (format->sample_type & PERF_SAMPLE_BRANCH_STACK)
 		cursor = decode_fitting_branches(format, cursor, sample);
