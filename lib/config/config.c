@@ -103,6 +103,10 @@ static const struct key keys[] = {
 	KEY("Symbols", "CacheDirectory", PATH, symbols.cache_directory, "",
 	    .find_preset = find_cache),
 	KEY("Symbols", "CacheSize", SIZE, symbols.cache_size, "256M", MIB, 1024 * GIB),
+	KEY("Fleet", "URL", TEXT, fleet.url, ""),
+	KEY("Fleet", "Labels", WORDS, fleet.labels, ""),
+	KEY("Fleet", "CredentialsFile", PATH, fleet.credentials_file, ""),
+	KEY("Fleet", "CAFile", PATH, fleet.ca_file, ""),
 };
 /* clang-format on */
 

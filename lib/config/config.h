@@ -69,6 +69,12 @@ struct config {
 		char *cache_directory; /* empty only if the environment names no home */
 		uint64_t cache_size;
 	} symbols;
+	struct { /* only `pmuctl push` uses and checks these; empty: not set */
+		char *url;
+		struct word_list labels;
+		char *credentials_file;
+		char *ca_file;
+	} fleet;
 
 	struct config_line *lines;
 	size_t n_lines;

@@ -77,10 +77,6 @@ void bookmark_write(const struct bookmark *bookmark, FILE *file)
 
 /* ---- Against a source ---- */
 
-#define LEDGER_FOREACH(entry, ledger)                                \
-	for (const struct ledger_entry *(entry) = (ledger)->entries; \
-	     (entry) && (entry) < (ledger)->entries + (ledger)->count; (entry)++)
-
 /* A part of a window goes by the run that brought it, since other parts may follow. */
 static struct window_span span_of(const struct ledger_entry *entry)
 {
@@ -112,34 +108,58 @@ static struct formatted format_second(int64_t usec)
 	return format_timestamp(usec / USEC_PER_SEC * USEC_PER_SEC, true);
 }
 
+bool bookmark_is_new(const struct bookmark *bookmark)
+{
+	return run_id_equal(&bookmark->run, &(struct run_id){ 0 });
+}
+
+bool bookmark_is_reached(const struct bookmark *bookmark)
+{
+	LEDGER_FOREACH(entry, &bookmark->ledger)
+		if (run_id_equal(&entry->run, &bookmark->run) &&
+		    MAX(entry->created, 0) == bookmark->created)
+			return bookmark->ledger.last_serial >= bookmark->serial;
+	return bookmark_is_new(bookmark);
+}
+
 /* The daemon's oldest windows expire first, so a serial that is missing before them has expired. */
-static void tell_of_expiry(const struct bookmark *bookmark, const struct notifier *notifier,
-			   int64_t since)
+int64_t bookmark_expired_until(const struct bookmark *bookmark)
 {
 	const struct ledger_entry *oldest = NULL;
 	int64_t imported = 0;
-	bool same_store = false;
 
-	LEDGER_FOREACH(entry, &bookmark->ledger) {
-		same_store |= run_id_equal(&entry->run, &bookmark->run) &&
-			      MAX(entry->created, 0) == bookmark->created;
+	LEDGER_FOREACH(entry, &bookmark->ledger)
 		if (entry->of_daemon && (!oldest || entry->first_serial < oldest->first_serial))
 			oldest = entry;
-	}
-	if (!same_store || bookmark->ledger.last_serial < bookmark->serial) {
-		notify(notifier,
-		       "The store no longer reaches back to the cursor: it was replaced, or that history expired. What had not been exported of it is missing.");
-		return;
-	}
-	if (!oldest || oldest->time.start <= since)
-		return;
+	if (!oldest || bookmark_is_new(bookmark))
+		return 0;
 	LEDGER_FOREACH(entry, &bookmark->ledger)
 		imported += entry->first_serial > bookmark->serial &&
 			    entry->first_serial < oldest->first_serial;
-	if (oldest->first_serial - 1 - bookmark->serial > imported)
+	return oldest->first_serial - 1 - bookmark->serial > imported ? oldest->time.start : 0;
+}
+
+static void tell_of_expiry(const struct bookmark *bookmark, const struct notifier *notifier,
+			   int64_t since)
+{
+	int64_t until = bookmark_expired_until(bookmark);
+
+	if (!bookmark_is_reached(bookmark))
+		notify(notifier,
+		       "The store no longer reaches back to the cursor: it was replaced, or that history expired. What had not been exported of it is missing.");
+	else if (until != 0 && until > since)
 		notify(notifier,
 		       "Samples from before %s expired before they were exported; export more often, or raise MaxAge= and MaxSize=.",
-		       format_second(oldest->time.start).text);
+		       format_second(until).text);
+}
+
+static bool add_done(struct bookmark *bookmark, const struct window_set *windows)
+{
+	for (size_t i = 0; i < windows->count; i++)
+		if (!window_set_add(&bookmark->done, windows->spans[i]))
+			return false;
+	window_set_settle(&bookmark->done);
+	return true;
 }
 
 /* Passes what a tier has before the range's end, and widens `missed` by what lay in the range. */
@@ -160,11 +180,7 @@ static bool pass_tier(struct bookmark *bookmark, enum tier tier, struct interval
 			*missed = (struct interval){ MIN(missed->start, entry->time.start),
 						     MAX(missed->end, entry->time.end) };
 	}
-	for (size_t i = 0; i < passed.count; i++)
-		if (!window_set_add(done, passed.spans[i]))
-			return false;
-	window_set_settle(done);
-	return true;
+	return add_done(bookmark, &passed);
 }
 
 /* The finest tier comes first, since it tells best when that was. */
@@ -216,6 +232,15 @@ static void note_position(struct bookmark *bookmark)
 	bookmark->created = latest ? MAX(latest->created, 0) : 0;
 }
 
+bool bookmark_pass(struct bookmark *bookmark, const struct window_set *windows)
+{
+	if (!add_done(bookmark, windows) ||
+	    (bookmark->done.count > SPANS_KEPT && !forget_departed(bookmark)))
+		return false;
+	note_position(bookmark);
+	return true;
+}
+
 int bookmark_advance(struct bookmark *bookmark, const struct source *source, struct interval range,
 		     struct error *err)
 {
@@ -223,8 +248,7 @@ int bookmark_advance(struct bookmark *bookmark, const struct source *source, str
 	const int64_t *blocks;
 	size_t count = source_scanned_blocks(source, &blocks);
 
-	if (!run_id_equal(&bookmark->run, &(struct run_id){ 0 }))
-		tell_of_expiry(bookmark, notifier, range.start);
+	tell_of_expiry(bookmark, notifier, range.start);
 	for (size_t i = 0; i < count; i++) {
 		struct ledger_block block = ledger_find(&bookmark->ledger, blocks[i]);
 
@@ -238,8 +262,7 @@ int bookmark_advance(struct bookmark *bookmark, const struct source *source, str
 	}
 	window_set_settle(&bookmark->done);
 	if (!pass_missed(bookmark, range, notifier) ||
-	    (bookmark->done.count > SPANS_KEPT && !forget_departed(bookmark)))
+	    !bookmark_pass(bookmark, &(struct window_set){ 0 }))
 		return error_oom(err);
-	note_position(bookmark);
 	return 0;
 }

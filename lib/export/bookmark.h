@@ -34,3 +34,17 @@ int bookmark_apply(struct bookmark *bookmark, struct source *source, struct erro
  */
 int bookmark_advance(struct bookmark *bookmark, const struct source *source, struct interval range,
 		     struct error *err);
+
+/* ---- For a caller that loads `ledger` and chooses blocks itself ---- */
+
+/* Whether it has never been moved past anything. */
+bool bookmark_is_new(const struct bookmark *bookmark);
+
+/* False if the store was replaced, put back to before it, or has lost all of the run it was in. */
+bool bookmark_is_reached(const struct bookmark *bookmark);
+
+/* If windows after it have left every tier, the time at which the store now starts; else 0. */
+int64_t bookmark_expired_until(const struct bookmark *bookmark);
+
+/* Moves it past those windows. False if memory ran out. */
+bool bookmark_pass(struct bookmark *bookmark, const struct window_set *windows);

@@ -113,10 +113,10 @@ static const char entries_sql[] =
 	"  json_extract(copy, '$.partial') partial FROM (SELECT id, uuid, created,"
 	"  iif(kind = ?2 AND json_valid(report), report, '{}') copy FROM runs))"
 	" SELECT b.id, s.id, b.first_serial, b.start_time, b.end_time, s.tier, s.kind = ?1,"
-	"  partial, first_window, last_window, created, uuid, origin"
+	"  partial, first_window, last_window, created, uuid, origin, s.thinned"
 	" FROM coverage c CROSS JOIN blocks b ON b.id = c.block"
 	" CROSS JOIN segments s ON s.id = b.segment CROSS JOIN origins o ON o.id = c.run"
-	" ORDER BY c.block";
+	" ORDER BY c.block, c.run, c.first_window";
 
 static bool read_entry(sqlite3_stmt *row, struct ledger_entry *ret)
 {
@@ -127,6 +127,7 @@ static bool read_entry(sqlite3_stmt *row, struct ledger_entry *ret)
 		.time = { sqlite3_column_int64(row, 3), sqlite3_column_int64(row, 4) },
 		.tier = sqlite3_column_int(row, 5),
 		.of_daemon = sqlite3_column_int(row, 6),
+		.thinned = sqlite3_column_int(row, 13),
 		.partial = sqlite3_column_int(row, 7),
 		.windows.first = sqlite3_column_int64(row, 8),
 		.windows.last = sqlite3_column_int64(row, 9),

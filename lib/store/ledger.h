@@ -47,6 +47,7 @@ struct ledger_entry {
 	struct interval time;
 	enum tier tier;
 	bool of_daemon;
+	bool thinned;
 	bool partial;               /* the block has only some of these windows' rows */
 	struct run_id run;          /* in this store */
 	struct window_span windows; /* of the origin */
@@ -56,13 +57,19 @@ struct ledger_entry {
 
 /* Starts zeroed. */
 struct ledger {
-	struct ledger_entry *entries; /* by block */
+	struct ledger_entry
+		*entries; /* by block; a block's in the order in which they were sampled */
 	size_t count;
 	size_t capacity;
 	int64_t last_serial;
 };
 
 void ledger_deinit(struct ledger *ledger);
+
+/* Of anything that has `entries` and `count`. */
+#define LEDGER_FOREACH(entry, ledger)                                \
+	for (const struct ledger_entry *(entry) = (ledger)->entries; \
+	     (entry) && (entry) < (ledger)->entries + (ledger)->count; (entry)++)
 
 struct database;
 
