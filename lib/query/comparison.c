@@ -32,9 +32,9 @@ double comparison_hosts(const struct comparison *comparison, enum side side)
 {
 	const struct query *query = comparison->sides[side].query;
 
-	return query->machines.count > 1
-		       ? query->machines.seconds * USEC_PER_SEC / (double)query->coverage.covered
-		       : 1;
+	if (query->machines.seconds == 0)
+		return MAX(query->machines.count, 1);
+	return query->machines.seconds * USEC_PER_SEC / (double)query->coverage.covered;
 }
 
 static double observed_seconds(const struct comparison *comparison, enum side side)

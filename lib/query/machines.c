@@ -232,7 +232,7 @@ static bool name_those(const struct census *census,
 static struct machines count_machines(const struct census *census)
 {
 	struct machines sum = { 0 };
-	bool all_known = true;
+	bool all_known = true, summed = false;
 
 	MACHINE_FOREACH(census)
 	{
@@ -250,13 +250,14 @@ static struct machines count_machines(const struct census *census)
 			cpus = MAX(cpus, dictionary_host(&census->query->names, at->host)->cpus);
 			sum.seconds += (double)MAX(time.end - MAX(time.start, reached), 0);
 			reached = MAX(reached, time.end);
+			summed |= time.end - time.start <= PRESENCE_TOKEN_USEC;
 		}
 		sum.count++;
 		sum.cpus += cpus;
 		all_known &= cpus > 0;
 	}
 	sum.cpus = all_known ? sum.cpus : 0;
-	sum.seconds = sum.count > 1 ? sum.seconds / USEC_PER_SEC : 0;
+	sum.seconds = sum.count > 1 && !summed ? sum.seconds / USEC_PER_SEC : 0;
 	return sum;
 }
 

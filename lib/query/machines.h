@@ -6,7 +6,12 @@
 
 #include "query/coverage.h"
 
-/* What the survey finds: that an event was open on a host for some time. */
+/*
+ * What the survey finds: that an event was open on a host for some time. A source that sums many
+ * hosts under one of them names each other one with a presence of no more than PRESENCE_TOKEN_USEC.
+ */
+#define PRESENCE_TOKEN_USEC 1
+
 struct presence {
 	struct stretch time;
 	uint32_t event;   /* an index in the query's events */
@@ -18,7 +23,8 @@ struct presence {
 struct machines {
 	uint32_t count;
 	uint64_t cpus;  /* 0 unless all are known */
-	double seconds; /* if there are several: the time that each recorded, summed */
+	double seconds; /* if there are several: the time that each recorded, summed; 0 if unknown
+			 */
 	/*
 	 * If there are several, whose samples can add up by CPU time: the nanoseconds that a unit
 	 * of weight then stands for, such that no sum overflows. Else 0.
