@@ -1,5 +1,5 @@
 fleet_needs = [
-  query_dep,
+  export_dep,
   dependency('libcurl').partial_dependency(compile_args: true),
   dependency('zlib'),
 ]
@@ -9,10 +9,12 @@ fleet_dep = declare_dependency(
     'fleet',
     files(
       'address.c',
+      'batch.c',
       'client.c',
       'columns.c',
       'schema.c',
       'setup.c',
+      'spool.c',
     ),
     dependencies: fleet_needs,
     include_directories: schema_include,
