@@ -11,6 +11,7 @@ static struct dictionary dictionary;
 
 #define JSON_FOREACH(item, object, key)                                                         \
 	for (size_t index_ = 0;                                                                 \
+	     json_object_object_get(object, key) &&                                             \
 	     ((item) = json_object_array_get_idx(json_object_object_get(object, key), index_)); \
 	     index_++)
 
@@ -51,7 +52,7 @@ static uint32_t add_frame(json_object *json)
 	return dictionary_add(&dictionary, KIND_FRAME, &frame);
 }
 
-static struct sample_row read_sample(json_object *json, uint32_t event)
+static struct row_context read_context(json_object *json, uint32_t event)
 {
 	struct task task = {
 		.pid = number(json, "pid"),
@@ -65,11 +66,17 @@ static struct sample_row read_sample(json_object *json, uint32_t event)
 		.pod = string(json, "pod"),
 		.pod_namespace = string(json, "namespace"),
 	};
+
+	return (struct row_context){ .event = event,
+				     .task = dictionary_add(&dictionary, KIND_TASK, &task),
+				     .cpu = number(json, "cpu"),
+				     .flags = number(json, "flags") };
+}
+
+static struct sample_row read_sample(json_object *json, uint32_t event)
+{
 	struct sample_row row = {
-		.context = { .event = event,
-			     .task = dictionary_add(&dictionary, KIND_TASK, &task),
-			     .cpu = number(json, "cpu"),
-			     .flags = number(json, "flags") },
+		.context = read_context(json, event),
 		.end = number(json, "end"),
 		.count = number(json, "count"),
 		.weight = number(json, "weight"),
@@ -81,6 +88,26 @@ static struct sample_row read_sample(json_object *json, uint32_t event)
 		JSON_FOREACH(frame, json, "stack")
 			row.stack = dictionary_add_stack(&dictionary, row.stack, add_frame(frame));
 	return row;
+}
+
+/* Of branches or memory: "values" has the columns after the context, in the layout's order. */
+static int add_row(struct block *block, enum table table, json_object *json, uint32_t event)
+{
+	const struct column *column = table_layouts[table].columns;
+	union any_record row;
+	json_object *value;
+
+	memset(&row, 0, sizeof(row));
+	row.sample.context = read_context(json, event);
+	while (column->offset < sizeof(struct row_context))
+		column++;
+	JSON_FOREACH(value, json, "values") {
+		column_set(column, &row,
+			   column->kind == KIND_FRAME ? add_frame(value)
+						      : json_object_get_uint64(value));
+		column++;
+	}
+	return block_add(block, table, &row);
 }
 
 static int add_event(struct block *block, json_object *json)
@@ -112,6 +139,10 @@ static int add_event(struct block *block, json_object *json)
 		if (block_add(block, TABLE_SAMPLES, &row) < 0)
 			return -ENOSPC;
 	}
+	for (enum table table = TABLE_EDGES; table <= TABLE_INSTRUCTIONS; table++)
+		JSON_FOREACH(sample, json, table_layouts[table].name)
+			if (add_row(block, table, sample, total.event) < 0)
+				return -ENOSPC;
 	return block_add(block, TABLE_TOTALS, &total);
 }
 
