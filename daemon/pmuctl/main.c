@@ -5,12 +5,14 @@
 #include "options.h"
 #include "web/worker.h"
 
+extern const struct verb verb_push;
+
 static const struct verb *const verbs[] = {
 	&verb_status, /* the default */
-	&verb_query,  &verb_branches, &verb_memory, &verb_annotate, &verb_counters,
-	&verb_diff,   &verb_changes,  &verb_sql,    &verb_record,   &verb_export,
-	&verb_import, &verb_events,   &verb_doctor, &verb_boost,    &verb_pause,
-	&verb_resume, &verb_web,      &verb_vacuum, &verb_verify,   NULL,
+	&verb_query,   &verb_branches, &verb_memory, &verb_annotate, &verb_counters, &verb_diff,
+	&verb_changes, &verb_sql,      &verb_record, &verb_export,   &verb_import,   &verb_events,
+	&verb_doctor,  &verb_boost,    &verb_pause,  &verb_resume,   &verb_web,      &verb_vacuum,
+	&verb_verify,  &verb_push,     NULL,
 };
 
 int main(int argc, char **argv)

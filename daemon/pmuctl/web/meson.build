@@ -38,3 +38,4 @@ web_dep = declare_dependency(
   include_directories: include_directories('.'),
   dependencies: dependency('libmicrohttpd').partial_dependency(compile_args: true),
 )
+web_sources += files('../push-init.c', '../push-settings.c', '../push-state.c', '../verb-push.c')
