@@ -1,7 +1,8 @@
 """ClickHouse servers on loopback, and fleets on them.
 
-A test takes `fleet` (one server), `sharded_fleet` (two shards) or `any_fleet` (each kind in turn),
-and gets a database of its own that `pmuctl push --init` has set up. Servers last for the session.
+A test takes `fleet` (one server), `sharded_fleet` (two shards), `current_fleet` (a current engine
+behind an imitated HTTP interface) or `any_fleet` (each in turn), and gets a database of its own
+that `pmuctl push --init` has set up. Servers last for the session.
 """
 
 import itertools
@@ -22,6 +23,7 @@ import pytest
 from harness import PATIENCE, PMUCTL, SOURCE, succeed, wait_until
 
 SERVER_SCRIPT = SOURCE / "contrib/fleet/server"
+STAND_IN = SOURCE / "tests/clickhouse"
 CLUSTER = "pmud"
 TABLES = ("counts", "objects", "frames", "stacks", "tasks", "events", "hosts")
 
@@ -34,9 +36,10 @@ ACCOUNTS = "".join(
     f"<profile>{profile}</profile><quota>default</quota></{user}>"
     for user, profile in PROFILES.items()
 )
+LIMITS = "<max_memory_usage>2000000000</max_memory_usage><max_threads>2</max_threads>"
 USERS = f"""<yandex><profiles>
 <default>
-  <max_memory_usage>2000000000</max_memory_usage><max_threads>2</max_threads>
+  {LIMITS}
   <background_pool_size>2</background_pool_size>
   <background_schedule_pool_size>2</background_schedule_pool_size>
   <connect_timeout_with_failover_ms>30000</connect_timeout_with_failover_ms>
@@ -140,6 +143,32 @@ class DebianServer(Server):
         self.command += [f"--{kind}", self.folder / f"{kind}.xml"]
 
 
+class CurrentServer(Server):
+    """It ignores credentials, and is the only shard of its cluster."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        if not (STAND_IN / "node_modules/chdb").exists():
+            pytest.skip("needs chdb: tests/clickhouse/install")
+        super().__init__(stack)
+        self.command = ["node", STAND_IN / "serve.js", self.port, self.folder]
+        own = reserve_port(stack)  # by which the engine knows itself; nothing listens there
+        (self.folder / "config.xml").write_text(
+            f"""<clickhouse><users_config>{self.folder}/users.xml</users_config>
+            <tcp_port>{own}</tcp_port><remote_servers><{CLUSTER}><shard><replica>
+            <host>127.0.0.1</host><port>{own}</port>
+            </replica></shard></{CLUSTER}></remote_servers></clickhouse>"""
+        )
+        self.set_user("<access_management>1</access_management>")
+
+    def set_user(self, rights: str, settings: str = "") -> None:
+        """Describes the one user, for the next start."""
+        (self.folder / "users.xml").write_text(
+            f"""<clickhouse><profiles><default>{LIMITS}{settings}</default></profiles>
+            <users><default><password/><profile>default</profile>{rights}</default></users>
+            </clickhouse>"""
+        )
+
+
 def start_all(processes: Sequence[Process]) -> None:
     for process in processes:
         process.launch()
@@ -224,6 +253,20 @@ def one_server(two_shards: list[DebianServer]) -> list[DebianServer]:
     return two_shards[:1]
 
 
+@pytest.fixture(scope="session")
+def current_server() -> Iterator[list[CurrentServer]]:
+    with ExitStack() as stack:
+        server = CurrentServer(stack)
+        server.start()
+        yield [server]
+
+
+@pytest.fixture
+def current_fleet(current_server: list[Server], tmp_path: Path) -> Iterator[Fleet]:
+    with new_fleet(current_server, tmp_path) as made:
+        yield made
+
+
 @pytest.fixture
 def fleet(one_server: list[Server], tmp_path: Path) -> Iterator[Fleet]:
     with new_fleet(one_server, tmp_path) as made:
@@ -236,7 +279,7 @@ def sharded_fleet(two_shards: list[Server], tmp_path: Path) -> Iterator[Fleet]:
         yield made
 
 
-@pytest.fixture(scope="session", params=["one_server", "two_shards"])
+@pytest.fixture(scope="session", params=["one_server", "two_shards", "current_server"])
 def any_servers(request: pytest.FixtureRequest) -> list[Server]:
     return list(request.getfixturevalue(request.param))
 
