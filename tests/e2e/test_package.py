@@ -42,6 +42,15 @@ def test_it_holds_what_an_operator_needs(package: Path, root: Path) -> None:
     assert {"libpfm4", "libmicrohttpd12"} <= set(field(package, "Depends").split(", "))
 
 
+def test_it_enables_the_daemon_but_not_the_push(root: Path) -> None:
+    units = {path.name for path in root.glob("**/systemd/system/*")}
+    assert units == {"pmud.service", "pmud-push.service", "pmud-push.timer"}
+    # An upgrade enables again only what was enabled when the package was removed.
+    script = (root / "DEBIAN/postinst").read_text()
+    assert "debian-installed 'pmud-push.timer'" in script
+    assert "debian-installed 'pmud.service'" not in script
+
+
 def test_lintian_finds_nothing(package: Path) -> None:
     if not shutil.which("lintian"):
         pytest.skip("needs lintian")
