@@ -56,9 +56,12 @@ def window(index: int, *events: Json, **fields: Any) -> Json:
     return {**usual, "events": events, **fields}
 
 
-def write(store: Path, *blocks: Json, kind: int = DAEMON, report: object = None) -> Path:
+def write(
+    store: Path, *blocks: Json, kind: int = DAEMON, report: object = None, run_id: str = ""
+) -> Path:
     """Adds a run. Lone surrogates in a name become the bytes that they stand for."""
     text = None if report is None else json.dumps(report, ensure_ascii=False)
-    run = json.dumps({"kind": kind, "report": text, "blocks": blocks}, ensure_ascii=False)
+    fields = {"id": run_id, "kind": kind, "report": text, "blocks": blocks}
+    run = json.dumps(fields, ensure_ascii=False)
     succeed(MAKE_STORE, store, input=run, encoding="utf-8", errors="surrogateescape")
     return store

@@ -5,7 +5,7 @@
 #include <json-c/json.h>
 #include <sys/random.h>
 
-#include "store/store.h"
+#include "store/ledger.h"
 
 static struct dictionary dictionary;
 
@@ -174,7 +174,8 @@ static int append_run(const char *path, json_object *json, struct error *err)
 	uint64_t window = 0;
 	int r = store_writer_open(path, run.kind, &writer, err);
 
-	if (getrandom(&run.id, sizeof(run.id), 0) < 0)
+	if (!run_id_parse(text(json, "id") ?: "", &run.id) &&
+	    getrandom(&run.id, sizeof(run.id), 0) < 0)
 		return error_set(err, -EIO, "No random run id: %m");
 	if (r >= 0)
 		r = store_begin(writer, err);
