@@ -34,6 +34,15 @@ static bool is_part_of_store(const struct stat *file, const char *store)
 	return false;
 }
 
+int destination_spare_store(const char *path, const char *store, struct error *err)
+{
+	struct stat existing;
+
+	if (path && stat(path, &existing) == 0 && is_part_of_store(&existing, store))
+		return error_set(err, -EINVAL, "%s is the store itself; name another file", path);
+	return 0;
+}
+
 static mode_t default_mode(void)
 {
 	mode_t mask = umask(0);
@@ -68,10 +77,11 @@ int destination_open(struct destination *destination, const char *path, const ch
 	AUTO_CLOSE int fd = -1;
 	struct stat existing;
 	bool exists = path && stat(path, &existing) == 0;
+	int r = destination_spare_store(path, store, err);
 
 	destination->name = path ?: "standard output";
-	if (exists && is_part_of_store(&existing, store))
-		return error_set(err, -EINVAL, "%s is the store itself; name another file", path);
+	if (r < 0)
+		return r;
 	if (!path)
 		fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
 	else if (exists && !S_ISREG(existing.st_mode))

@@ -15,6 +15,9 @@ struct destination {
 int destination_open(struct destination *destination, const char *path, const char *store,
 		     struct error *err);
 
+/* Fails if `path`, which may be NULL, is a file of that store. */
+int destination_spare_store(const char *path, const char *store, struct error *err);
+
 /* Reports any error in writing `file`, and otherwise puts the file in its place. */
 int destination_commit(struct destination *destination, struct error *err);
 

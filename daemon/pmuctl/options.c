@@ -9,13 +9,15 @@
 #include "base/timestamp.h"
 #include "config/config.h"
 #include "debuginfo/resolver.h"
+#include "store-list.h"
 
 #define OPTIONS_MAX 128
 #define FIRST_LONG_OPTION 256 /* getopt's result for the first option: above every letter */
 #define HELP_COLUMN 26
 
 static const struct verb_option common_options[] = {
-	{ "store", 0, "FILE", "The store (default: $PMUD_STORE, else the service's)" },
+	{ "store", 0, "FILE",
+	  "The store (default: $PMUD_STORE, else the service's); readers take several, or a folder" },
 	{ "json", 0, NULL, "Answer in JSON; --json=pretty|short|off" },
 	{ "no-pager", 0, NULL, "Do not start a pager" },
 	{ "no-legend", 0, NULL, "Leave out headings and hints" },
@@ -219,13 +221,22 @@ static int blame_option(const char *name, int r, struct error *err)
 	return r < 0 ? error_set(err, r, "--%s: %s", name, err->message) : 0;
 }
 
+static bool reads_stores(const struct verb *verb)
+{
+	return verb->selects || verb == &verb_status || verb == &verb_counters || verb == &verb_web;
+}
+
 static int check_usage(const struct invocation *call, struct error *err)
 {
 	const struct verb *verb = call->verb;
+	size_t stores = 0;
 
 	for (size_t i = 0; i < call->n_options; i++) {
 		const char *name = call->options[i].name;
 
+		if (streq(name, "store") && ++stores > 1 && !reads_stores(verb))
+			return error_set(err, -EINVAL, "'%s' works on one store; give --store once",
+					 verb->name);
 		if (!find_option(common_options, name) && !find_option(verb->options, name) &&
 		    !(verb->selects && find_option(selection_options, name)))
 			return error_set(err, -EINVAL,
@@ -526,5 +537,7 @@ bool invocation_names_store(const struct invocation *call)
 
 int invocation_open_source(const struct invocation *call, struct source **ret, struct error *err)
 {
+	if (reads_stores(call->verb))
+		return store_list_open(call, "store", ret, err);
 	return source_open_store(call->store, &call->out->notifier, ret, err);
 }

@@ -6,6 +6,7 @@
 #include "base/timestamp.h"
 #include "present.h"
 #include "query/sightings.h"
+#include "store-list.h"
 
 const char *const side_names[N_SIDES] = { "base", "new" };
 
@@ -245,8 +246,7 @@ int sides_open(struct sides *sides, const struct invocation *call, struct error 
 	if (r >= 0)
 		r = invocation_open_source(call, &sides->sources[SIDE_NEW], err);
 	if (r >= 0 && base_store)
-		r = source_open_store(base_store, &call->out->notifier, &sides->sources[SIDE_BASE],
-				      err);
+		r = store_list_open(call, "base-store", &sides->sources[SIDE_BASE], err);
 	if (!base_store)
 		sides->sources[SIDE_BASE] = sides->sources[SIDE_NEW];
 	if (r < 0 || !option_value(call, "base-build"))

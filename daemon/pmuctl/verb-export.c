@@ -6,6 +6,7 @@
 #include "export.h"
 #include "present.h"
 #include "progress-bar.h"
+#include "store-list.h"
 
 /* The first is the default. */
 static const struct export_format *const formats[] = {
@@ -65,6 +66,21 @@ static int check_options(struct exporter *exporter, struct error *err)
 				 "The format %s is not text; name a file with -o FILE",
 				 exporter->format->name);
 	return 0;
+}
+
+/* In a folder of stores, an export would otherwise take the place of one. */
+static int spare_stores(const struct exporter *exporter, struct error *err)
+{
+	const struct invocation *call = exporter->job.call;
+	struct store_list list = { 0 };
+	int r = store_list_read(&list, call, "store", err);
+
+	for (size_t i = 0; r >= 0 && i < list.count; i++)
+		r = destination_spare_store(exporter->path, list.paths[i], err);
+	if (r >= 0 && list.several && option_value(call, "cursor-file"))
+		return error_set(err, -EINVAL,
+				 "A cursor is of one store; name just its file with --store");
+	return r;
 }
 
 static int open_cursor(struct exporter *exporter, struct error *err)
@@ -140,6 +156,8 @@ static int run_export(struct invocation *call, struct error *err)
 
 	/* A limit on file sizes is then an error like any other, and leaves nothing behind. */
 	signal(SIGXFSZ, SIG_IGN);
+	if (r >= 0)
+		r = spare_stores(&exporter, err);
 	if (r >= 0)
 		r = open_cursor(&exporter, err);
 	if (r >= 0)

@@ -6,6 +6,7 @@
 #include "health.h"
 #include "metrics.h"
 #include "present.h"
+#include "status-stores.h"
 #include "verb.h"
 
 #define LABEL_WIDTH 10
@@ -346,6 +347,7 @@ static int answer_status(struct invocation *call, struct source *source, struct 
 static int run_status(struct invocation *call, struct error *err)
 {
 	CLEANUP(source_closep) struct source *source = NULL;
+	struct store_list stores = { 0 };
 	unsigned format = FORMAT_TEXT;
 	int r = option_choice(call, "format", formats, &format, err);
 
@@ -353,7 +355,15 @@ static int run_status(struct invocation *call, struct error *err)
 		return r;
 	if (format == FORMAT_PROMETHEUS && call->out->json_mode != JSON_OFF)
 		return error_set(err, -EINVAL, "--format prometheus does not go with --json");
-	r = invocation_open_source(call, &source, err);
+	r = store_list_read(&stores, call, "store", err);
+	if (r >= 0 && stores.several && format == FORMAT_PROMETHEUS)
+		return error_set(
+			err, -EINVAL,
+			"--format prometheus is of one store; name just its file with --store");
+	if (r >= 0 && stores.several)
+		return status_of_stores(call->out, &stores, err);
+	if (r >= 0)
+		r = invocation_open_source(call, &source, err);
 	if (r < 0)
 		return r;
 	return format == FORMAT_PROMETHEUS ? answer_metrics(call->out, source, err)

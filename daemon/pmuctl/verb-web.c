@@ -47,7 +47,7 @@ static int run_web(struct invocation *call, struct error *err)
 {
 	CLEANUP(server_deinit)
 	struct server server = {
-		.store = call->store,
+		.call = call,
 		.symfs = option_value(call, "symfs"),
 		.listener.fd = -1,
 	};

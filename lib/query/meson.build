@@ -38,6 +38,7 @@ query_dep = declare_dependency(
       'sightings.c',
       'site.c',
       'source-store.c',
+      'source-stores.c',
       'source.c',
       'stack-ends.c',
       'tiers.c',

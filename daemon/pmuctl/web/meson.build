@@ -39,3 +39,4 @@ web_dep = declare_dependency(
   dependencies: dependency('libmicrohttpd').partial_dependency(compile_args: true),
 )
 web_sources += files('../push-init.c', '../push-settings.c', '../push-state.c', '../verb-push.c')
+web_sources += files('../status-stores.c', '../store-list.c')

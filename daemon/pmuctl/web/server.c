@@ -119,6 +119,16 @@ static enum MHD_Result take_parameter(void *userdata, UNUSED enum MHD_ValueKind 
 	return question->result < 0 ? MHD_NO : MHD_YES;
 }
 
+/* As they were named, so that each answer has the stores that a folder holds by then. */
+static void add_stores(struct buffer *words, const struct invocation *call)
+{
+	if (!option_value(call, "store"))
+		words_add_option(words, "store", call->store);
+	for (size_t i = 0; i < call->n_options; i++)
+		if (streq(call->options[i].name, "store"))
+			words_add_option(words, "store", call->options[i].value);
+}
+
 static int ask(struct server *server, struct MHD_Connection *connection, const struct verb *verb,
 	       struct question *question)
 {
@@ -127,7 +137,7 @@ static int ask(struct server *server, struct MHD_Connection *connection, const s
 	struct buffer *words = &question->words;
 
 	buffer_append(words, verb->name, strlen(verb->name) + 1);
-	words_add_option(words, "store", server->store);
+	add_stores(words, server->call);
 	words_add_option(words, "json", "short");
 	words_add_option(words, "quiet", NULL);
 	if (server->symfs && verb->selects)

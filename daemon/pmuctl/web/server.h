@@ -3,15 +3,16 @@
 
 #include <semaphore.h>
 
+#include "../verb.h"
 #include "address.h"
 
 #define TOKEN_BYTES 16
 
 /* Set the first three, and zero the rest. */
 struct server {
-	const char *store;
-	const char *symfs;        /* or NULL */
-	struct listener listener; /* its socket is taken over */
+	const struct invocation *call; /* whose stores it serves */
+	const char *symfs;             /* or NULL */
+	struct listener listener;      /* its socket is taken over */
 
 	char token[2 * TOKEN_BYTES + 1];
 	sem_t idle_workers;
