@@ -10,7 +10,7 @@
 struct cursor {
 	const uint8_t *at;
 	size_t left;
-	bool failed;
+	bool failed; /* then nothing is left */
 };
 
 static inline struct cursor cursor_make(const void *data, size_t size)
@@ -29,7 +29,7 @@ static inline const void *cursor_take(struct cursor *cursor, uint64_t size)
 {
 	const uint8_t *start = cursor->at;
 
-	if (size > cursor->left || cursor->failed) {
+	if (UNLIKELY(size > cursor->left || (size == 0 && cursor->failed))) {
 		cursor_fail(cursor);
 		return NULL;
 	}
@@ -60,12 +60,12 @@ static inline struct cursor cursor_split(struct cursor *cursor, uint64_t size)
 /* Copies `size` bytes out, or zeroes on failure. */
 static inline void cursor_read(struct cursor *cursor, void *out, size_t size)
 {
-	const void *start = cursor_take(cursor, size);
-
-	if (start)
-		memcpy(out, start, size);
-	else
+	if (UNLIKELY(size > cursor->left)) {
+		cursor_fail(cursor);
 		memset(out, 0, size);
+	} else if (size > 0) {
+		memcpy(out, cursor_take(cursor, size), size);
+	}
 }
 
 #define DEFINE_CURSOR_INTEGER(bits)                                        \

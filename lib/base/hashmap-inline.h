@@ -51,7 +51,7 @@ static inline uint32_t hashmap_candidate(const struct hashmap *map, uint32_t has
 	for (uint32_t i = hash;; i++) {
 		struct hashmap_slot slot = map->slots[i & (map->n_slots - 1)];
 
-		if (slot.hash == hash || slot.number == 0)
+		if (LIKELY(slot.hash == hash) || slot.number == 0)
 			return slot.number;
 	}
 }

@@ -15,6 +15,7 @@
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF(format_index, first) __attribute__((format(printf, format_index, first)))
 #define UNUSED __attribute__((unused))
+#define LIKELY(condition) __builtin_expect(!!(condition), true)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), false)
 
 /* -1, 0 or 1, for qsort. */

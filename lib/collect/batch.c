@@ -1,13 +1,5 @@
 #include "collect/batch.h"
 
-bool batch_enter(struct batch *batch, const struct viewpoint *view,
-		 const struct row_context *context)
-{
-	batch->context = (uint64_t)tally_add_context(batch->table, context) << TALLY_CONTEXT;
-	spans_enter(&batch->spans, batch->table, view->running);
-	return batch->context != 0;
-}
-
 static uint64_t site_word(const struct batch *batch, uint32_t spot, bool exact, uint64_t marks)
 {
 	return spot | batch->context | (marks | (exact ? SITE_EXACT : 0)) << TALLY_MARKS;
@@ -23,7 +15,7 @@ bool batch_add_leaf(struct batch *batch, struct viewpoint *view, const struct sa
 	uint32_t spot = spans_find_spot(&batch->spans, view, sample->ip);
 
 	/* A spot goes by the address alone, and a leaf by the sample's mode. */
-	if (!is_spot(spot) || in_kernel != !!(spot & SPOT_KERNEL))
+	if (spot == 0 || in_kernel != !!(spot & SPOT_KERNEL))
 		return false;
 	batch->sites[batch->added.sites++] = (struct site_tally){
 		.site = site_word(batch, spot, sample->exact, SITE_SAMPLE),
@@ -56,8 +48,7 @@ bool batch_add_facts(struct batch *batch, struct viewpoint *view, const struct s
 	uint32_t spot = spans_find_spot(&batch->spans, view, facts->ip);
 	struct site_tally *site = &batch->sites[batch->kept.sites];
 
-	if (!is_spot(spot) ||
-	    (facts->source.op != MEMORY_NONE && !add_access(batch, view, facts, spot)))
+	if (spot == 0 || (facts->source.op != MEMORY_NONE && !add_access(batch, view, facts, spot)))
 		return false;
 	if (facts->traits == 0)
 		return true;
@@ -86,54 +77,96 @@ static uint64_t counts_of(struct branch_flags flags)
 	return verdicts[flags.verdict] | (uint64_t)(flags.cycles > 0) << TALLY_TIMED;
 }
 
-/* From the oldest on, so that each target is found once, and is at hand as the next range's start.
- */
-size_t batch_add_branches(struct batch *batch, struct viewpoint *view,
-			  const struct branch_reader *reader, uint16_t *ret_left)
+static struct branch_tally tally_of(const struct batch *batch, const struct branch_entry *entry,
+				    uint64_t from, uint64_t to, uint64_t first)
 {
-	const struct words entries = reader->entries;
-	struct branch_tally *end = batch->branches + branch_entry_count(entries), *next = end;
-	uint64_t start = 0;
-	uint32_t start_spot = 0;
-	size_t n_left = 0;
+	return (struct branch_tally){
+		.ends = from | to << TALLY_SECOND_SPOT,
+		.manner =
+			first | batch->context | (uint64_t)branch_entry_type(entry) << TALLY_MARKS,
+		.counts = counts_of(branch_entry_flags(entry)),
+		.cycles = branch_entry_flags(entry).cycles,
+	};
+}
 
-	for (size_t i = branch_entry_count(entries); i-- > 0;) {
-		struct branch_entry entry = branch_entry_at(entries, i);
+/* Adds one entry, whatever it takes to find its spots. False if it must become rows. */
+static bool add_branch(struct batch *batch, struct viewpoint *view,
+		       const struct branch_reader *reader, size_t index)
+{
+	struct branch_entry entry = branch_entry_at(reader->entries, index);
+	struct branch branch;
 
-		if (!branch_entry_ran(&entry)) {
+	if (!branch_at(reader, index, &branch))
+		return true;
+	if (branch_counters_at(reader, index) != 0)
+		return false;
+
+	uint32_t from = spans_find_spot(&batch->spans, view, branch.from);
+	uint32_t to = spans_find_spot(&batch->spans, view, branch.to);
+	uint32_t first =
+		branch.has_range ? spans_find_spot(&batch->spans, view, branch.range_start) : 0;
+
+	if (from == 0 || to == 0 || (branch.has_range && first == 0))
+		return false;
+	*--batch->first_branch = tally_of(batch, &entry, from, to, first);
+	return true;
+}
+
+/*
+ * The same for the entries below `past` while their spans are known, in a loop without calls. Each
+ * target is found once, and is at hand as the next range's start. Returns how many are left.
+ */
+static __attribute__((noinline)) size_t
+add_known_branches(struct batch *batch, const struct branch_reader *reader, size_t past)
+{
+	const struct branch_reader copy = *reader;
+	struct branch_tally *next = batch->first_branch;
+	uint64_t start = branch_older_target(copy.entries, past - 1), start_spot = 0;
+
+	if (start != 0 && !spans_recall_spot(&batch->spans, start, &start_spot))
+		return past;
+	for (; past > 0; past--) {
+		struct branch_entry entry = branch_entry_at(copy.entries, past - 1);
+		uint64_t from, to;
+
+		if (UNLIKELY(!branch_entry_ran(&entry))) {
 			start = 0;
 			continue;
 		}
-
-		uint64_t from = spans_find_spot(&batch->spans, view, entry.from);
-		uint64_t to = spans_find_spot(&batch->spans, view, entry.to);
-		uint64_t first = branch_ends_range(reader, i, &entry, start) ? start_spot : 0;
-
+		if (!spans_recall_spot(&batch->spans, entry.from, &from) ||
+		    !spans_recall_spot(&batch->spans, entry.to, &to))
+			break;
+		if (!branch_ends_range(&copy, past - 1, &entry, start))
+			start_spot = 0;
+		*--next = tally_of(batch, &entry, from, to, start_spot);
 		start = entry.to;
-		start_spot = to | !is_spot(to); /* never 0, which stands for no range */
-		if (UNLIKELY(!is_spot(from) || !is_spot(to) || (first != 0 && !is_spot(first)) ||
-			     branch_counters_at(reader, i) != 0)) {
-			ret_left[n_left++] = i;
-			continue;
-		}
-		*--next = (struct branch_tally){
-			.ends = from | to << TALLY_SECOND_SPOT,
-			.manner = first | batch->context |
-				  (uint64_t)branch_entry_type(&entry) << TALLY_MARKS,
-			.counts = counts_of(branch_entry_flags(&entry)),
-			.cycles = branch_entry_flags(&entry).cycles,
-		};
+		start_spot = to;
 	}
-	batch->first_branch = next - batch->branches;
-	batch->n_branches = end - next;
+	batch->first_branch = next;
+	return past;
+}
+
+size_t batch_add_branches(struct batch *batch, struct viewpoint *view,
+			  const struct branch_reader *reader, uint16_t *ret_left)
+{
+	size_t past = branch_entry_count(reader->entries), n_left = 0;
+	struct branch_tally *end = batch->branches + past;
+
+	batch->first_branch = end;
+	while (past > 0) {
+		if (reader->counters.count == 0)
+			past = add_known_branches(batch, reader, past);
+		if (past > 0 && !add_branch(batch, view, reader, --past))
+			ret_left[n_left++] = past;
+	}
+	batch->n_branches = end - batch->first_branch;
 	return n_left;
 }
 
 void batch_keep(struct batch *batch)
 {
 	if (batch->n_branches > 0)
-		tally_branches(batch->table, batch->branches + batch->first_branch,
-			       batch->n_branches, &batch->rows);
+		tally_branches(batch->table, batch->first_branch, batch->n_branches, &batch->rows);
 	batch->n_branches = 0;
 	batch->kept.sites = batch->added.sites;
 	batch->kept.accesses = batch->added.accesses;

@@ -19,18 +19,29 @@ struct batch {
 	struct batch_counts {
 		uint32_t sites;
 		uint32_t accesses;
-	} added, kept;         /* the difference is the sample at hand */
-	uint32_t first_branch; /* branches are all of that sample, and fill their array downwards */
-	uint32_t n_branches;
+	} added, kept; /* the difference is the sample at hand */
+	/* Branches are all of that sample. They come oldest first, and fill the array downwards. */
+	struct branch_tally *first_branch;
+	size_t n_branches;
 	struct site_tally sites[BATCH_SITES + 1];
 	struct access_tally accesses[BATCH_SITES];
 	struct spans spans;
 	struct branch_tally branches[BRANCH_STACK_MAX];
 };
 
-/* Starts a sample of the batch's table and process. False if nothing of it can be tallied. */
-bool batch_enter(struct batch *batch, const struct viewpoint *view,
-		 const struct row_context *context);
+/*
+ * Starts a sample of the batch's table and process. False if nothing of it can be tallied. Whoever
+ * changes the table or the context sets `context` to 0.
+ */
+static inline bool batch_enter(struct batch *batch, const struct viewpoint *view,
+			       const struct row_context *context)
+{
+	if (batch->context == 0)
+		batch->context = (uint64_t)tally_add_context(batch->table, context)
+				 << TALLY_CONTEXT;
+	spans_enter(&batch->spans, batch->table, view->running);
+	return batch->context != 0;
+}
 
 /* Each gives false if its part of the sample must become rows instead. */
 bool batch_add_leaf(struct batch *batch, struct viewpoint *view, const struct sample *sample);

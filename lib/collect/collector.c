@@ -139,9 +139,9 @@ static struct observation observe(const struct collector *collector, size_t even
 }
 
 /* NULL, or the file that the sample must wait for. */
-static const struct mapped_file *fold(struct collector *collector, struct window *window,
-				      const struct observation *observation,
-				      const struct running *running, bool idle, bool impatient)
+static __always_inline const struct mapped_file *
+fold(struct collector *collector, struct window *window, const struct observation *observation,
+     const struct running *running, bool idle, bool impatient)
 {
 	uint32_t cpu = observation->sample->cpu;
 	struct cpu_table **table =

@@ -16,6 +16,7 @@ struct located_branch {
  */
 struct folder {
 	struct cpu_table *table;
+	const struct identity *identity; /* of the context's task */
 	struct row_context context;
 	bool overflowed;
 
@@ -71,8 +72,9 @@ static void locate_branch(struct folder *folder, struct viewpoint *view,
 		next->range_start = locate_in(view, sample, branch->range_start);
 }
 
-static void locate_branches(struct folder *folder, struct viewpoint *view,
-			    const struct observation *observation, bool may_tally)
+static __attribute__((noinline)) void locate_branches(struct folder *folder, struct viewpoint *view,
+						      const struct observation *observation,
+						      bool may_tally)
 {
 	const struct origin_event *event = observation->event;
 	const struct sample *sample = observation->sample;
@@ -270,28 +272,43 @@ static void count_sample(struct folder *folder, const struct sample *sample)
 
 /* ---- A sample ---- */
 
+static bool is_same_context(const struct folder *folder, const struct row_context *context,
+			    const struct identity *identity)
+{
+	return folder->identity == identity && folder->context.task != ID_OVERFLOW &&
+	       folder->context.event == context->event && folder->context.cpu == context->cpu &&
+	       folder->context.flags == context->flags;
+}
+
 static void enter_sample(struct folder *folder, struct cpu_table *table,
 			 const struct viewpoint *view, const struct observation *observation,
 			 bool idle)
 {
 	const struct sample *sample = observation->sample;
-
-	/* The batch is charged to the table's owner, and must not find the room gone. */
-	if (table != folder->table || table->owner != view->pid || !batch_has_room(&folder->batch))
-		batch_flush(&folder->batch);
-	folder->table = folder->batch.table = table;
-	table->owner = view->pid;
-	folder->overflowed = folder->has_places = false;
-	folder->n_branches = 0;
-	folder->context = (struct row_context){
+	struct identity *identity = view->running->identity;
+	struct row_context context = {
 		.event = observation->event->id,
-		.task = checked(folder, cpu_table_add_task(table, view->running->identity)),
 		.cpu = sample->cpu,
 		.flags = idle ? ROW_IDLE : 0,
 	};
+	bool same_table = table == folder->table;
+
 	/* The marker cannot tell. */
 	if (observation->excluded && sample->mode == PERF_RECORD_MISC_KERNEL)
-		folder->context.flags |= ROW_KERNEL;
+		context.flags |= ROW_KERNEL;
+	/* The batch is charged to the table's owner, and must not find the room gone. */
+	if (!same_table || table->owner != view->pid || !batch_has_room(&folder->batch))
+		batch_flush(&folder->batch);
+	table->owner = view->pid;
+	folder->overflowed = folder->has_places = false;
+	folder->n_branches = 0;
+	if (same_table && is_same_context(folder, &context, identity))
+		return;
+	context.task = checked(folder, cpu_table_add_task(table, identity));
+	folder->table = folder->batch.table = table;
+	folder->identity = identity;
+	folder->context = context;
+	folder->batch.context = 0;
 }
 
 static void locate_sample(struct folder *folder, struct viewpoint *view,

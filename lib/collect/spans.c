@@ -6,9 +6,11 @@ void spans_forget(struct spans *spans)
 {
 	if (spans->has_code)
 		memset(spans->code, 0, sizeof(spans->code));
+	if (spans->has_spotless)
+		memset(spans->spotless, 0, sizeof(spans->spotless));
 	if (spans->has_data)
 		memset(spans->data, 0, sizeof(spans->data));
-	spans->has_code = spans->has_data = false;
+	spans->has_code = spans->has_spotless = spans->has_data = false;
 }
 
 /* Up to where locator_is_kernel_address() or the process's mapping changes. */
@@ -63,25 +65,45 @@ static bool is_lasting(const struct locator *locator, const struct place *place,
 	       (locator->kernel && place->binary == kernel_image(locator->kernel));
 }
 
-uint32_t spans_learn_code(struct spans *spans, struct viewpoint *view, uint64_t address)
+/* The spot of the start of the address's page, or 0. */
+static uint32_t find_page(struct cpu_table *table, struct viewpoint *view, uint64_t address,
+			  struct reach *ret_reach)
 {
 	const struct locator *locator = view->locator;
 	struct place page = locate_any(view, address);
 	struct reach reach = reach_of(view, address, SPOT_OFFSET_BITS);
-	uint32_t id = 0;
 
 	cut_at_segments(&reach, view, address);
 	if (locator->live && locator->kernel)
 		reach_cut_extent(&reach, address, kernel_base(locator->kernel),
 				 kernel_size(locator->kernel));
 	page.address -= address & SPOT_OFFSET_MASK;
-	if (!view->pending && is_lasting(locator, &page, address, reach))
-		id = tally_add_page(spans->table, &page);
-	if (is_final(view)) {
-		spans->code[(address >> SPOT_OFFSET_BITS) % N_SPANS] = span_of(address, reach, id);
-		spans->has_code = true;
-	}
-	return id;
+	*ret_reach = reach;
+	if (view->pending || !is_lasting(locator, &page, address, reach))
+		return 0;
+	return tally_add_page(table, &page);
+}
+
+uint32_t spans_learn_code(struct spans *spans, struct viewpoint *view, uint64_t address)
+{
+	size_t index = code_span_index(address);
+	struct span *span = &spans->code[index];
+	struct reach reach;
+
+	if (address - span->start < spans->spotless[index])
+		return 0;
+
+	uint32_t page = find_page(spans->table, view, address, &reach);
+	uint32_t spot = page != 0 ? page | (address & SPOT_OFFSET_MASK) : 0;
+
+	if (!is_final(view))
+		return spot;
+	*span = span_of(address, reach, page != 0 ? spot - reach.below : 0);
+	spans->spotless[index] = page != 0 ? 0 : span->size;
+	span->size -= spans->spotless[index];
+	spans->has_code = true;
+	spans->has_spotless |= page == 0;
+	return spot;
 }
 
 uint32_t spans_learn_data(struct spans *spans, struct viewpoint *view, uint64_t address)

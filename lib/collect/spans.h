@@ -13,8 +13,8 @@
 /* No span crosses a multiple of its kind's size. */
 struct span {
 	uint64_t start;
-	uint32_t size;
-	uint32_t id; /* for code, the spot of its page; for data, its area. 0 if it has none */
+	uint32_t size; /* 0 for code without spots, so that one comparison tells of success */
+	uint32_t id;   /* for code, the spot of its start; for data, its area */
 };
 
 /* Starts zeroed. */
@@ -23,9 +23,11 @@ struct spans {
 	uint64_t mappings; /* the address space's version */
 	uint64_t serial;   /* the process's */
 	bool has_code;
+	bool has_spotless;
 	bool has_data;
 	struct span code[N_SPANS];
 	struct span data[N_SPANS];
+	uint32_t spotless[N_SPANS]; /* the sizes of the spans of code without spots */
 };
 
 /*
@@ -48,20 +50,34 @@ static inline void spans_enter(struct spans *spans, struct cpu_table *table,
 	spans->serial = running->serial;
 }
 
-__attribute__((cold)) uint32_t spans_learn_code(struct spans *spans, struct viewpoint *view,
-						uint64_t address);
-__attribute__((cold)) uint32_t spans_learn_data(struct spans *spans, struct viewpoint *view,
-						uint64_t address);
+uint32_t spans_learn_code(struct spans *spans, struct viewpoint *view, uint64_t address);
+uint32_t spans_learn_data(struct spans *spans, struct viewpoint *view, uint64_t address);
 
-/* As locate_any(), but only for code that stays where it is: see is_spot(). */
+static inline size_t code_span_index(uint64_t address)
+{
+	return (address >> SPOT_OFFSET_BITS) % N_SPANS;
+}
+
+/* False if the address is not known, or has no spot. */
+static inline bool spans_recall_spot(const struct spans *spans, uint64_t address, uint64_t *ret)
+{
+	const struct span *span = &spans->code[code_span_index(address)];
+	uint64_t offset = address - span->start;
+
+	if (UNLIKELY(offset >= span->size))
+		return false;
+	*ret = span->id + offset;
+	return true;
+}
+
+/* As locate_any(), but 0 for code that may not stay where it is, or if the table is full. */
 static inline uint32_t spans_find_spot(struct spans *spans, struct viewpoint *view,
 				       uint64_t address)
 {
-	const struct span *span = &spans->code[(address >> SPOT_OFFSET_BITS) % N_SPANS];
-	bool is_new = UNLIKELY(address - span->start >= span->size);
+	uint64_t spot;
 
-	return (is_new ? spans_learn_code(spans, view, address) : span->id) |
-	       (address & SPOT_OFFSET_MASK);
+	return spans_recall_spot(spans, address, &spot) ? spot
+							: spans_learn_code(spans, view, address);
 }
 
 /* The id of a data address's area, or 0 if the table has no room for it. */

@@ -57,15 +57,7 @@ uint32_t tally_add_area(struct cpu_table *table, const struct data_area *area, u
 
 uint16_t tally_add_context(struct cpu_table *table, const struct row_context *context)
 {
-	struct tallies *tallies = &table->tallies;
-	uint32_t id = tallies->last_context;
-	const struct row_context *last = id != 0 ? hashmap_at(&tallies->contexts, id - 1) : NULL;
-
-	/* By fields, since it was just written that way, and a wider load would stall. */
-	if (!last || last->task != context->task || last->event != context->event ||
-	    last->cpu != context->cpu || last->flags != context->flags)
-		tallies->last_context = cpu_table_intern(table, &tallies->contexts, context, NULL);
-	return tallies->last_context;
+	return cpu_table_intern(table, &table->tallies.contexts, context, NULL);
 }
 
 /* ---- To rows ---- */
@@ -107,7 +99,7 @@ static void pour_branch(const struct tallies *tallies, const struct branch_tally
 	};
 
 	sink->add(sink->userdata, TABLE_EDGES, &edge);
-	if (!is_spot(tally->manner))
+	if ((uint32_t)tally->manner == 0)
 		return;
 
 	struct place first = place_of(tallies, tally->manner);
@@ -221,23 +213,32 @@ static __always_inline void count_stride(struct cpu_table *table, struct hashmap
 					 const struct row_sink *sink)
 {
 	uint32_t hashes[STRIDE], candidates[STRIDE];
+	uint8_t *entries = map->entries;
 
 	for (size_t i = 0; i < count; i++) {
 		hashes[i] = hashmap_hash(ones + i * kind.size, kind.key_size);
 		hashmap_prefetch(map, hashes[i]);
 	}
 	for (size_t i = 0; i < count; i++) {
-		candidates[i] = MAX(hashmap_candidate(map, hashes[i]), 1) - 1;
-		__builtin_prefetch(map->entries + candidates[i] * kind.size);
-		__builtin_prefetch(map->entries + (candidates[i] + 1) * kind.size - 1);
+		candidates[i] = hashmap_candidate(map, hashes[i]);
+		if (UNLIKELY(candidates[i] == 0))
+			continue;
+		__builtin_prefetch(entries + candidates[i] * kind.size - kind.size);
+		__builtin_prefetch(entries + candidates[i] * kind.size - 1);
 	}
 	for (size_t i = 0; i < count; i++) {
 		const void *one = ones + i * kind.size;
-		void *sum = map->entries + candidates[i] * kind.size;
 
-		if (UNLIKELY(map->count == 0 || memcmp(sum, one, kind.key_size) != 0))
-			sum = cpu_table_ensure(table, map, one, hashes[i]);
-		kind.add(&table->tallies, sum, one, sink);
+		if (LIKELY(candidates[i] != 0)) {
+			void *sum = entries + candidates[i] * kind.size - kind.size;
+
+			if (LIKELY(memcmp(sum, one, kind.key_size) == 0)) {
+				kind.add(&table->tallies, sum, one, sink);
+				continue;
+			}
+		}
+		kind.add(&table->tallies, cpu_table_ensure(table, map, one, hashes[i]), one, sink);
+		entries = map->entries;
 	}
 }
 

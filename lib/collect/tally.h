@@ -14,16 +14,11 @@ struct cpu_table;
 
 /*
  * A spot is a place in 32 bits: whether it is the kernel's, the number of one of the table's pages
- * of code, and the low bits of its run-time address.
+ * of code, and the low bits of its run-time address. None is 0.
  */
 #define SPOT_OFFSET_BITS 16
 #define SPOT_OFFSET_MASK ((UINT32_C(1) << SPOT_OFFSET_BITS) - 1)
 #define SPOT_KERNEL (UINT32_C(1) << 31)
-
-static inline bool is_spot(uint32_t spot)
-{
-	return spot > SPOT_OFFSET_MASK;
-}
 
 /* Keys are whole words, which are quick to put together, hash and compare. */
 
@@ -72,7 +67,6 @@ struct tallies {
 	struct hashmap pages;    /* of struct place: where each would start */
 	struct hashmap areas;    /* of data */
 	struct hashmap contexts; /* of struct row_context */
-	uint32_t last_context;   /* a guess at the next id */
 	struct hashmap branches;
 	struct buffer full_branches; /* copies of tallies whose counts had to start again */
 	struct hashmap sites;

@@ -43,21 +43,11 @@ static void unpack_counters(struct branch_counter_layout layout, uint64_t word,
 	}
 }
 
-static uint64_t older_target(struct words entries, size_t index)
-{
-	if (index + 1 >= branch_entry_count(entries))
-		return 0;
-
-	struct branch_entry older = branch_entry_at(entries, index + 1);
-
-	return branch_entry_ran(&older) ? older.to : 0;
-}
-
 bool branch_at(const struct branch_reader *reader, size_t index, struct branch *ret)
 {
 	struct branch_entry entry = branch_entry_at(reader->entries, index);
 	struct branch_flags flags = branch_entry_flags(&entry);
-	uint64_t start = older_target(reader->entries, index);
+	uint64_t start = branch_older_target(reader->entries, index);
 	bool has_range = branch_ends_range(reader, index, &entry, start);
 
 	if (!branch_entry_ran(&entry))

@@ -147,18 +147,29 @@ static inline bool branch_is_duplicate(const struct branch_entry *newest,
 	       newest->from - newest->to > BRANCH_LOOP_MAX;
 }
 
+/* The target of the next older entry, or 0 if there is none or it did not run. */
+static inline uint64_t branch_older_target(struct words entries, size_t index)
+{
+	if (index + 1 >= branch_entry_count(entries))
+		return 0;
+
+	struct branch_entry older = branch_entry_at(entries, index + 1);
+
+	return branch_entry_ran(&older) ? older.to : 0;
+}
+
 /*
- * Whether the code from `start` to the source of entry `index` ran straight through. `start` is the
- * target of the next older entry, or 0 if that did not run. Where a privilege filter hides part of
+ * Whether the code from `start` to the source of entry `index` ran straight through. `start` is
+ * its branch_older_target(). Where a privilege filter hides part of
  * the history, one of the two is zeroed or lies in the other half of the address space.
  */
 static __always_inline bool branch_ends_range(const struct branch_reader *reader, size_t index,
 					      const struct branch_entry *entry, uint64_t start)
 {
-	if (start == 0 || start > entry->from || entry->from - start > BRANCH_RANGE_MAX ||
-	    branch_entry_flags(entry).aborted || !reader->unfiltered)
+	if (UNLIKELY(start == 0 || start > entry->from || entry->from - start > BRANCH_RANGE_MAX ||
+		     branch_entry_flags(entry).aborted || !reader->unfiltered))
 		return false;
-	if (index > 0)
+	if (LIKELY(index > 0))
 		return true;
 
 	struct branch_entry older = branch_entry_at(reader->entries, 1);

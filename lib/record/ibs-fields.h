@@ -23,6 +23,19 @@ enum {
 	FETCH_EXTENDED
 };
 
+enum ibs_capability {
+	CAPS_AVAILABLE = 1 << 0,
+	CAPS_FETCH = 1 << 1,
+	CAPS_OP = 1 << 2,
+	CAPS_BRANCH_TARGET = 1 << 5,
+	CAPS_RIP_CHECK = 1 << 7,
+	CAPS_FETCH_EXTENDED = 1 << 9,
+	CAPS_DATA4 = 1 << 10,
+	CAPS_ZEN4 = 1 << 11,
+	CAPS_REMOTE_SOCKET = 1 << 16,
+	CAPS_PAGE_SIZE = 1 << 19,
+};
+
 enum ibs_condition {
 	IF_ZEN4 = 1 << 0,
 	IF_LAST_REGISTER = 1 << 1,
@@ -38,7 +51,6 @@ enum ibs_condition {
 	IF_COMPLETED = 1 << 11,
 	NO_ERRATUM_1238 = 1 << 12, /* the instruction cache's miss bit is wrong */
 	NO_ERRATUM_1293 = 1 << 13, /* prefetches and merged misses leave garbage beyond L1 */
-	NO_ERRATUM_1347 = 1 << 14, /* the page sizes of a fetch have other codes */
 };
 
 static const struct ibs_place {
@@ -115,6 +127,37 @@ static const struct ibs_place {
 	[IBS_FETCH_TLB_REFILL_LATENCY] = { FETCH_EXTENDED, 0, 16, IF_LAST_REGISTER },
 };
 
+static inline size_t ibs_record_words(enum ibs_kind kind, uint32_t caps)
+{
+	if (kind == IBS_FETCH)
+		return FETCH_EXTENDED + !!(caps & CAPS_FETCH_EXTENDED);
+	return TARGET + !!(caps & CAPS_BRANCH_TARGET) + !!(caps & CAPS_DATA4);
+}
+
+/* `model` is of an op or a fetch. -EBADMSG if `raw` is too short. */
+static inline int ibs_registers_read(const struct ibs_model *model, struct cursor raw,
+				     struct ibs_registers *ret)
+{
+	uint32_t caps = cursor_u32(&raw);
+	size_t count = ibs_record_words(model->kind, caps);
+	const void *words = cursor_take(&raw, count * sizeof(uint64_t));
+	bool known = model->family != 0, zen3_family = model->family == 0x19;
+	bool errata = known ? zen3_family && model->model <= 0x0f : !(caps & CAPS_ZEN4);
+
+	if (!words)
+		return -EBADMSG;
+	*ret = (struct ibs_registers){
+		.words = { words, count },
+		.caps = caps,
+		.known_model = known,
+		.errata = errata,
+		.since_zen4 = caps & CAPS_ZEN4,
+		.may_be_zen3 =
+			errata || (zen3_family && model->model >= 0x20 && model->model <= 0x5f),
+	};
+	return 0;
+}
+
 static inline uint64_t bits_at(uint64_t word, unsigned first, unsigned width)
 {
 	return (word >> first) & (UINT64_MAX >> (64 - width));
@@ -125,7 +168,8 @@ static __always_inline uint64_t ibs_bits(const struct ibs_registers *registers,
 					 enum ibs_field field)
 {
 	struct ibs_place place = ibs_places[field];
-	uint64_t word = registers->words[place.word];
+	bool present = !(place.needs & IF_LAST_REGISTER) || place.word < registers->words.count;
+	uint64_t word = present ? words_at(registers->words, place.word) : 0;
 	uint64_t bits = bits_at(word, place.first, place.width);
 
 	/* These two outgrew their places. */
@@ -136,10 +180,52 @@ static __always_inline uint64_t ibs_bits(const struct ibs_registers *registers,
 	return bits;
 }
 
+static inline uint32_t when(bool holds, uint32_t conditions)
+{
+	return holds ? conditions : 0;
+}
+
+/* These give those of the conditions `asked` that hold, and work no other out. */
+#define ASK(condition, holds) when((asked & (condition)) && (holds), condition)
+
+static __always_inline uint32_t op_conditions(const struct ibs_registers *registers, uint32_t asked)
+{
+	bool physical = ibs_bits(registers, IBS_OP_PHYSICAL_VALID);
+	bool garbled = registers->errata && (ibs_bits(registers, IBS_OP_NO_MISS_BUFFER) ||
+					     ibs_bits(registers, IBS_OP_PREFETCH));
+	uint64_t source = ibs_bits(registers, IBS_OP_SOURCE);
+	uint32_t caps = registers->caps;
+
+	return ASK(IF_LAST_REGISTER, caps & CAPS_BRANCH_TARGET) |
+	       ASK(IF_RIP, !(caps & CAPS_RIP_CHECK) || !ibs_bits(registers, IBS_OP_RIP_INVALID)) |
+	       ASK(IF_BRANCH, ibs_bits(registers, IBS_OP_BRANCH)) |
+	       ASK(IF_LINEAR, ibs_bits(registers, IBS_OP_LINEAR_VALID)) |
+	       ASK(IF_PHYSICAL, physical) | ASK(IF_TLB, physical || !(caps & CAPS_PAGE_SIZE)) |
+	       ASK(IF_PAGE_SIZE, caps & CAPS_PAGE_SIZE) |
+	       ASK(IF_TLB_HITS, !(caps & CAPS_PAGE_SIZE)) |
+	       ASK(IF_LINE_STATE,
+		   source == 2 || (registers->since_zen4 && (source == 1 || source == 5))) |
+	       ASK(IF_SOCKET, caps & CAPS_REMOTE_SOCKET) | ASK(NO_ERRATUM_1293, !garbled) |
+	       ASK(IF_ZEN4, registers->since_zen4);
+}
+
+static __always_inline uint32_t fetch_conditions(const struct ibs_registers *registers,
+						 uint32_t asked)
+{
+	return ASK(IF_LAST_REGISTER, registers->caps & CAPS_FETCH_EXTENDED) |
+	       ASK(IF_PHYSICAL, ibs_bits(registers, IBS_FETCH_PHYSICAL_VALID)) |
+	       ASK(IF_COMPLETED, ibs_bits(registers, IBS_FETCH_COMPLETED)) |
+	       ASK(IF_PAGE_SIZE, registers->known_model || !registers->errata) |
+	       ASK(NO_ERRATUM_1238, !registers->errata) | ASK(IF_ZEN4, registers->since_zen4);
+}
+
 /* False if the CPU lacks the field, or a valid bit or an erratum disowns it. */
 static __always_inline bool ibs_has(const struct ibs_registers *registers, enum ibs_field field)
 {
-	return (ibs_places[field].needs & ~registers->holds) == 0;
+	uint32_t needs = ibs_places[field].needs;
+
+	return needs == (field >= IBS_FETCH_MAX_COUNT ? fetch_conditions(registers, needs)
+						      : op_conditions(registers, needs));
 }
 
 /* The field in its unit, or 0 if it is disowned or its code is reserved. */
@@ -147,6 +233,7 @@ static __always_inline uint64_t ibs_value(const struct ibs_registers *registers,
 					  enum ibs_field field)
 {
 	static const uint32_t pages[4] = { 4 * KIB, 2 * MIB, GIB };
+	/* With this erratum, the page sizes of a fetch have other codes. */
 	static const uint32_t pages_1347[4] = { 4 * KIB, 16 * KIB, 2 * MIB, GIB };
 	uint64_t bits = ibs_bits(registers, field);
 
@@ -162,7 +249,7 @@ static __always_inline uint64_t ibs_value(const struct ibs_registers *registers,
 	case IBS_OP_PAGE_SIZE:
 		return pages[bits];
 	case IBS_FETCH_PAGE_SIZE:
-		return registers->holds & NO_ERRATUM_1347 ? pages[bits] : pages_1347[bits];
+		return registers->errata ? pages_1347[bits] : pages[bits];
 	default:
 		return bits;
 	}

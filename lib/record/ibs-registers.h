@@ -1,7 +1,7 @@
 /* The fields of the registers in an IBS raw record, and whether the CPU stands by each. */
 #pragma once
 
-#include "base/cursor.h"
+#include "record/record.h"
 
 enum ibs_kind {
 	IBS_NONE,
@@ -90,17 +90,15 @@ enum ibs_field {
 	IBS_FETCH_TLB_REFILL_LATENCY,
 };
 
-#define IBS_REGISTERS_MAX 9
-
+/* A view of a raw record: see ibs-fields.h. */
 struct ibs_registers {
-	uint64_t words[IBS_REGISTERS_MAX];
-	uint32_t holds;  /* the conditions on which fields depend */
+	struct words words;
+	uint32_t caps;
+	bool known_model;
+	bool errata;     /* only the first models of Zen 3 have them */
 	bool since_zen4; /* which changed the codes of IBS_OP_SOURCE */
 	bool may_be_zen3;
 };
-
-/* `model` is of an op or a fetch. -EBADMSG if `raw` is too short. */
-int ibs_registers_read(const struct ibs_model *model, struct cursor raw, struct ibs_registers *ret);
 
 /* Which kind of IBS record `raw` is, if any, given the address that its sample reports. */
 enum ibs_kind ibs_recognise(struct cursor raw, uint64_t ip);

@@ -75,7 +75,7 @@ static enum memory_tlb tlb_outcome(const struct ibs_registers *registers)
 	return ibs_value(registers, IBS_OP_TLB_L2_MISS) ? TLB_MISS : TLB_L2_HIT;
 }
 
-static void decode_access(const struct ibs_registers *registers, struct ibs_op *op)
+static void decode_access(const struct ibs_registers *registers, struct sample_facts *op)
 {
 	bool load = ibs_value(registers, IBS_OP_LOAD);
 	uint64_t width = ibs_value(registers, IBS_OP_WIDTH);
@@ -88,7 +88,7 @@ static void decode_access(const struct ibs_registers *registers, struct ibs_op *
 	set_level(registers, &op->source);
 	op->address = ibs_value(registers, IBS_OP_LINEAR);
 	if (load && ibs_value(registers, IBS_OP_L1_MISS) && !ibs_value(registers, IBS_OP_UNCACHED))
-		op->miss_latency = ibs_value(registers, IBS_OP_MISS_LATENCY);
+		op->latency = ibs_value(registers, IBS_OP_MISS_LATENCY);
 }
 
 static __always_inline uint32_t trait_if(const struct ibs_registers *registers,
@@ -97,29 +97,35 @@ static __always_inline uint32_t trait_if(const struct ibs_registers *registers,
 	return ibs_value(registers, field) ? trait : 0;
 }
 
-struct ibs_op ibs_op_decode(const struct ibs_registers *registers)
+static void decode_op(const struct ibs_registers *registers, uint64_t interrupt_ip,
+		      struct sample_facts *op)
 {
-	struct ibs_op op = {
-		.rip = ibs_value(registers, IBS_OP_RIP),
-		.tag_to_retire = ibs_value(registers, IBS_OP_TAG_TO_RETIRE),
-		.traits = INSTRUCTION_OP | trait_if(registers, IBS_OP_BRANCH, INSTRUCTION_BRANCH) |
-			  trait_if(registers, IBS_OP_TAKEN, INSTRUCTION_TAKEN) |
-			  trait_if(registers, IBS_OP_MISPREDICTED, INSTRUCTION_MISPREDICTED) |
-			  trait_if(registers, IBS_OP_RETURN, INSTRUCTION_RETURN),
-	};
+	uint64_t rip = ibs_value(registers, IBS_OP_RIP);
 
-	if (op.traits & INSTRUCTION_TAKEN)
-		op.branch_target = ibs_value(registers, IBS_OP_BRANCH_TARGET);
+	*op = (struct sample_facts){
+		.traits = INSTRUCTION_OP,
+		.instruction_latency = ibs_value(registers, IBS_OP_TAG_TO_RETIRE),
+		.ip = rip ?: interrupt_ip,
+		.exact = rip != 0,
+	};
+	if (ibs_value(registers, IBS_OP_BRANCH)) {
+		op->traits |= INSTRUCTION_BRANCH |
+			      trait_if(registers, IBS_OP_TAKEN, INSTRUCTION_TAKEN) |
+			      trait_if(registers, IBS_OP_MISPREDICTED, INSTRUCTION_MISPREDICTED) |
+			      trait_if(registers, IBS_OP_RETURN, INSTRUCTION_RETURN);
+		if (rip != 0 && (op->traits & INSTRUCTION_TAKEN))
+			op->branch_target = ibs_value(registers, IBS_OP_BRANCH_TARGET);
+	}
 	if (ibs_value(registers, IBS_OP_LOAD) || ibs_value(registers, IBS_OP_STORE))
-		decode_access(registers, &op);
-	return op;
+		decode_access(registers, op);
 }
 
-struct ibs_fetch ibs_fetch_decode(const struct ibs_registers *registers)
+static struct sample_facts decode_fetch(const struct ibs_registers *registers)
 {
-	return (struct ibs_fetch){
-		.address = ibs_value(registers, IBS_FETCH_LINEAR),
-		.latency = ibs_value(registers, IBS_FETCH_LATENCY),
+	return (struct sample_facts){
+		.ip = ibs_value(registers, IBS_FETCH_LINEAR),
+		.exact = true,
+		.instruction_latency = ibs_value(registers, IBS_FETCH_LATENCY),
 		.traits =
 			INSTRUCTION_FETCH |
 			(ibs_has(registers, IBS_FETCH_CACHE_MISS) ? 0 : INSTRUCTION_CACHE_UNKNOWN) |
@@ -130,4 +136,22 @@ struct ibs_fetch ibs_fetch_decode(const struct ibs_registers *registers)
 			trait_if(registers, IBS_FETCH_OP_CACHE_MISS, INSTRUCTION_OP_CACHE_MISS) |
 			trait_if(registers, IBS_FETCH_L3_MISS, INSTRUCTION_L3_MISS),
 	};
+}
+
+/* As one piece of code, which reads only the registers that this op's kind needs. */
+__attribute__((flatten)) int ibs_facts(const struct ibs_model *model, const struct sample *sample,
+				       struct sample_facts *ret)
+{
+	struct ibs_registers registers;
+	int r = ibs_registers_read(model, sample->raw, &registers);
+
+	if (r < 0)
+		return r;
+	if (model->kind != IBS_FETCH)
+		decode_op(&registers, sample->ip, ret);
+	else if (ibs_value(&registers, IBS_FETCH_LINEAR) != 0)
+		*ret = decode_fetch(&registers);
+	else
+		return 0; /* erratum 1197 */
+	return 1;
 }

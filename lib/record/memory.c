@@ -1,5 +1,7 @@
 #include "record/memory.h"
 
+#include "record/ibs.h"
+
 /* Newer than the oldest kernel headers that we build with. */
 #define LVLNUM_L2_MISS_BUFFER 0x05
 #define LVLNUM_UNCACHED 0x08
@@ -145,53 +147,9 @@ struct memory_source memory_source_decode(uint64_t data_source)
 	return decode_source(data_source, false);
 }
 
-static struct sample_facts op_facts(const struct ibs_registers *registers, uint64_t interrupt_ip)
+static bool source_facts(const struct sample *sample, bool from_ibs, struct sample_facts *ret)
 {
-	struct ibs_op op = ibs_op_decode(registers);
-
-	return (struct sample_facts){
-		.source = op.source,
-		.address = op.address,
-		.latency = op.miss_latency,
-		.traits = op.traits,
-		.instruction_latency = op.tag_to_retire,
-		.branch_target = op.rip != 0 ? op.branch_target : 0,
-		.ip = op.rip != 0 ? op.rip : interrupt_ip,
-		.exact = op.rip != 0,
-	};
-}
-
-static bool fetch_facts(const struct ibs_registers *registers, struct sample_facts *ret)
-{
-	struct ibs_fetch fetch = ibs_fetch_decode(registers);
-
-	if (fetch.address == 0)
-		return false; /* erratum 1197 */
-	*ret = (struct sample_facts){
-		.traits = fetch.traits,
-		.instruction_latency = fetch.latency,
-		.ip = fetch.address,
-		.exact = true,
-	};
-	return true;
-}
-
-bool sample_facts(const struct ibs_model *ibs, const struct sample *sample,
-		  struct sample_facts *ret)
-{
-	struct ibs_model model = *ibs;
-	struct ibs_registers registers;
-
-	if (model.kind == IBS_UNDESCRIBED)
-		model.kind = ibs_recognise(sample->raw, sample->ip);
-	if (model.kind != IBS_NONE && ibs_registers_read(&model, sample->raw, &registers) == 0) {
-		if (model.kind == IBS_FETCH)
-			return fetch_facts(&registers, ret);
-		*ret = op_facts(&registers, sample->ip);
-		return true;
-	}
-
-	struct memory_source source = decode_source(sample->data_source, ibs->kind != IBS_NONE);
+	struct memory_source source = decode_source(sample->data_source, from_ibs);
 
 	if (source.op == MEMORY_NONE)
 		return false;
@@ -203,4 +161,20 @@ bool sample_facts(const struct ibs_model *ibs, const struct sample *sample,
 		.exact = sample->exact,
 	};
 	return true;
+}
+
+bool sample_facts(const struct ibs_model *ibs, const struct sample *sample,
+		  struct sample_facts *ret)
+{
+	if (ibs->kind == IBS_NONE)
+		return sample->data_source != 0 && source_facts(sample, false, ret);
+
+	struct ibs_model model = *ibs;
+
+	if (model.kind == IBS_UNDESCRIBED)
+		model.kind = ibs_recognise(sample->raw, sample->ip);
+
+	int r = model.kind != IBS_NONE ? ibs_facts(&model, sample, ret) : -ENODATA;
+
+	return r < 0 ? source_facts(sample, true, ret) : r;
 }

@@ -1,7 +1,7 @@
 /* What a sample tells of its instruction and that instruction's memory access, on any CPU. */
 #pragma once
 
-#include "record/ibs.h"
+#include "record/ibs-registers.h"
 #include "record/record.h"
 
 struct sample_facts {

@@ -1,6 +1,8 @@
 #include "record/record.h"
 
 #define WORD sizeof(uint64_t)
+#define CACHE_LINE 64
+#define PREFETCH_BYTES (2 * KIB)
 
 #define KNOWN_SAMPLE_TYPES (((uint64_t)PERF_SAMPLE_WEIGHT_STRUCT << 1) - 1)
 #define KNOWN_READ_FORMATS (((uint64_t)PERF_FORMAT_LOST << 1) - 1)
@@ -13,6 +15,11 @@
 #define FIELDS_BEFORE_WEIGHT                                                               \
 	(FIELDS_BEFORE_READ | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | \
 	 PERF_SAMPLE_BRANCH_STACK | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+
+#define SKIPPED_BEFORE_CGROUP \
+	(PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_PHYS_ADDR)
+#define SKIPPED_AFTER_CGROUP \
+	(PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE | PERF_SAMPLE_AUX)
 
 /* The bytes that those of the one-word `fields` take which the sample type has. */
 static unsigned size_of(uint64_t sample_type, uint64_t fields)
@@ -193,15 +200,19 @@ static void decode_tail(const struct record_format *format, struct cursor *curso
 		sample->weight = (uint32_t)sample->weight;
 	}
 	sample->data_source = take_if(cursor, type & PERF_SAMPLE_DATA_SRC);
-	take_if(cursor, type & PERF_SAMPLE_TRANSACTION);
-	if (type & PERF_SAMPLE_REGS_INTR)
-		take_regs(cursor, cursor_u64(cursor), format->interrupt_regs_mask);
-	take_if(cursor, type & PERF_SAMPLE_PHYS_ADDR);
+	if (UNLIKELY(type & SKIPPED_BEFORE_CGROUP)) {
+		take_if(cursor, type & PERF_SAMPLE_TRANSACTION);
+		if (type & PERF_SAMPLE_REGS_INTR)
+			take_regs(cursor, cursor_u64(cursor), format->interrupt_regs_mask);
+		take_if(cursor, type & PERF_SAMPLE_PHYS_ADDR);
+	}
 	sample->cgroup = take_if(cursor, type & PERF_SAMPLE_CGROUP);
-	take_if(cursor, type & PERF_SAMPLE_DATA_PAGE_SIZE);
-	take_if(cursor, type & PERF_SAMPLE_CODE_PAGE_SIZE);
-	if (type & PERF_SAMPLE_AUX)
-		cursor_take(cursor, cursor_u64(cursor));
+	if (UNLIKELY(type & SKIPPED_AFTER_CGROUP)) {
+		take_if(cursor, type & PERF_SAMPLE_DATA_PAGE_SIZE);
+		take_if(cursor, type & PERF_SAMPLE_CODE_PAGE_SIZE);
+		if (type & PERF_SAMPLE_AUX)
+			cursor_take(cursor, cursor_u64(cursor));
+	}
 }
 
 /* Decodes from the branch stack on, and returns what is left of the record. */
@@ -253,6 +264,16 @@ static void start_sample(struct sample *sample, uint16_t misc)
 	sample->raw = sample->user_stack = (struct cursor){ 0 };
 }
 
+/* In a ring or a buffer, the next records follow. A prefetch never faults, should there be none. */
+static void prefetch_behind(const void *record, size_t size)
+{
+	uintptr_t first = (uintptr_t)record + MAX(size, PREFETCH_BYTES);
+
+	for (size_t i = 0; i < MIN(size, PREFETCH_BYTES); i += CACHE_LINE)
+		__builtin_prefetch(
+			(const void *)(first + i)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* As one piece of code, in which the cursor stays in registers. */
 __attribute__((flatten)) int sample_decode(const struct record_format *format, const void *record,
 					   size_t size, struct sample *sample)
@@ -260,6 +281,7 @@ __attribute__((flatten)) int sample_decode(const struct record_format *format, c
 	struct cursor cursor = cursor_make(record, size);
 	struct perf_event_header header;
 
+	prefetch_behind(record, size);
 	cursor_read(&cursor, &header, sizeof(header));
 	start_sample(sample, header.misc);
 	decode_head(format, &cursor, sample);

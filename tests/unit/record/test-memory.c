@@ -182,16 +182,17 @@ static void test_generations(UNUSED void **state)
 	assert_int_equal(source_of(zen4, 0x81bff, 0, 0x2000d).tlb, TLB_UNKNOWN);
 }
 
+/* Valid until the next call. */
 static struct ibs_registers registers_of(struct ibs_model model, enum ibs_kind kind, uint32_t caps,
 					 const void *words, size_t size)
 {
-	CLEANUP(buffer_deinit) struct buffer raw = { 0 };
+	static uint8_t raw[128];
 	struct ibs_registers registers;
 
 	model.kind = kind;
-	put_u32(&raw, caps);
-	buffer_append(&raw, words, size);
-	REQUIRE(ibs_registers_read(&model, cursor_make(raw.data, raw.size), &registers) == 0);
+	REQUIRE(sizeof(caps) + size <= sizeof(raw));
+	memcpy(mempcpy(raw, &caps, sizeof(caps)), words, size);
+	REQUIRE(ibs_registers_read(&model, cursor_make(raw, sizeof(caps) + size), &registers) == 0);
 	return registers;
 }
 
