@@ -1,7 +1,7 @@
 #include "builds.h"
 
-#include "present.h"
 #include "query/site.h"
+#include "report.h"
 
 #define SHORT_ID 12
 
@@ -45,12 +45,8 @@ int builds_list(struct invocation *call, struct error *err)
 	size_t limit = SIZE_MAX;
 	int r = option_limit(call, &limit, err);
 
-	call->selection.grouped |= KEY_BIT(KEY_TIME);
 	if (r >= 0)
-		r = invocation_open_source(call, &source, err);
-	if (r >= 0)
-		r = query_new(source, &call->selection, TABLE_BIT(TABLE_SAMPLES), EVENTS_SAMPLED,
-			      &query, err);
+		r = report_open_over_time(call, &source, &query, err);
 	if (r >= 0)
 		r = query_sightings(query, &sightings, err);
 	if (r < 0)

@@ -265,26 +265,15 @@ static void print_matches(const struct report *report)
 
 /* ---- What the hardware saw ---- */
 
-static bool ran_on_timer_only(const struct query *query)
-{
-	HASHMAP_FOREACH(const struct event_summary, event, &query->events)
-		if (event->key.stream != STREAM_COUNTER &&
-		    (event->key.stream != STREAM_CPU || event->key.unit != UNIT_NANOSECONDS))
-			return false;
-	return true;
-}
-
 static int print_hardware(const struct report *report, struct error *err)
 {
-	CLEANUP(query_freep) struct query *query = NULL;
 	struct output *out = report->call->out;
+	struct query *query = NULL;
 	int r;
 
-	if (ran_on_timer_only(report->query))
+	if (!report->hardware)
 		return 0;
-	r = report_open_hardware(report, &query, err);
-	if (r >= 0)
-		r = query_narrow(query, err);
+	r = hardware_finish(report->hardware, &query, err);
 	if (r >= 0)
 		r = branches_print_panel(out, query, report->limit, err);
 	return r < 0 ? r : memory_print_panel(out, query, report->limit, err);

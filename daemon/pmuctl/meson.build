@@ -38,6 +38,7 @@ verbs = static_library(
     'export-store.c',
     'face.c',
     'follow.c',
+    'hardware.c',
     'health.c',
     'import-store.c',
     'json.c',

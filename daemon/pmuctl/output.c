@@ -1,5 +1,6 @@
 #include "output.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 
 #include "base/text.h"
@@ -76,23 +77,34 @@ const char *output_fit(struct output *out, const char *text, size_t columns)
 			     ellipsis);
 }
 
-void output_diagnose(struct output *out, const char *message)
+void output_diagnose(UNUSED struct output *out, const char *message)
 {
-	fprintf(stderr, "%s\n", output_fit(out, message, SIZE_MAX));
+	AUTO_FREE char *line = must(text_escape(message, TEXT_LINE));
+
+	fprintf(stderr, "%s\n", line);
+}
+
+static void add_warning(json_object *warnings, const char *line)
+{
+	size_t count = json_object_array_length(warnings);
+
+	if (count >= WARNINGS_MAX)
+		line = "More warnings are left out.";
+	for (size_t i = 0; i < count; i++)
+		if (streq(json_object_get_string(json_object_array_get_idx(warnings, i)), line))
+			return;
+	json_append_text(warnings, line);
 }
 
 void output_warn(struct output *out, const char *format, ...)
 {
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	AUTO_FREE char *text = FORMAT_ARGUMENTS(format);
-	size_t count = json_object_array_length(out->warnings);
-	const char *line = count < WARNINGS_MAX ? output_fit(out, text, SIZE_MAX)
-						: "More warnings are left out.";
+	AUTO_FREE char *line = must(text_escape(text, TEXT_LINE));
 
-	for (size_t i = 0; i < count; i++)
-		if (streq(json_object_get_string(json_object_array_get_idx(out->warnings, i)),
-			  line))
-			return;
-	json_append_text(out->warnings, line);
+	pthread_mutex_lock(&lock);
+	add_warning(out->warnings, line);
+	pthread_mutex_unlock(&lock);
 }
 
 static void write_styled(struct output *out, enum style style, const char *text)

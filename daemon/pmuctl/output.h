@@ -57,7 +57,7 @@ int output_json_flags(const struct output *out);
 /* Writes the answer, through a pager if it needs one, and then the warnings. */
 int output_finish(struct output *out, struct error *err);
 
-/* Writes one line to stderr at once. */
+/* Writes one line to stderr at once. Any thread may call this and output_warn(). */
 void output_diagnose(struct output *out, const char *message);
 
 /* Goes to stderr and into the JSON. A warning that was already given is dropped. */

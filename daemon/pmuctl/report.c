@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "query/place.h"
-#include "sections.h"
 
 #define CHART_MARGIN 4
 #define LINES_BESIDE_ROWS 7
@@ -14,6 +13,7 @@
 
 void report_deinit(struct report *report)
 {
+	hardware_freep(&report->hardware);
 	build_times_deinit(&report->builds);
 	query_freep(&report->earlier);
 	query_freep(&report->query);
@@ -265,15 +265,6 @@ static int sight_block(void *userdata, const struct block *block, UNUSED struct 
 	return 0;
 }
 
-int report_open_hardware(const struct report *report, struct query **ret, struct error *err)
-{
-	struct selection selection = report->call->selection;
-
-	/* --event is about the samples. */
-	selection.filters[KEY_EVENT] = (struct filter){ 0 };
-	return query_new(report->source, &selection, PANEL_TABLES, EVENTS_ALL, ret, err);
-}
-
 static int explain_no_samples(struct report *report, struct error *err)
 {
 	CLEANUP(query_freep) struct query *query = NULL;
@@ -281,7 +272,7 @@ static int explain_no_samples(struct report *report, struct error *err)
 
 	if (selection_has(&report->call->selection, KEY_SYMBOL) &&
 	    report->query->coverage.n_blocks > 0) {
-		int r = report_open_hardware(report, &query, err);
+		int r = hardware_open_query(report->source, &report->call->selection, &query, err);
 
 		if (r >= 0)
 			r = query_scan(query, sight_block, &(struct sight){ report, query }, err);
@@ -323,6 +314,21 @@ static size_t room_for_steps(const struct report *report)
 	return report->call->out->terminal.columns - CHART_MARGIN;
 }
 
+int report_open_over_time(struct invocation *call, struct source **ret_source, struct query **ret,
+			  struct error *err)
+{
+	CLEANUP(source_closep) struct source *source = NULL;
+	int r = invocation_open_source(call, &source, err);
+
+	call->selection.grouped |= KEY_BIT(KEY_TIME);
+	if (r >= 0)
+		r = query_new(source, &call->selection, TABLE_BIT(TABLE_SAMPLES), EVENTS_SAMPLED,
+			      ret, err);
+	if (r >= 0)
+		*ret_source = TAKE_PTR(source);
+	return r;
+}
+
 static int open_query(struct report *report, struct error *err)
 {
 	const struct invocation *call = report->call;
@@ -337,6 +343,15 @@ static int open_query(struct report *report, struct error *err)
 		report->query->steps = coverage_steps(&report->query->coverage,
 						      MIN(room_for_steps(report), QUERY_STEPS_MAX));
 	return r;
+}
+
+static bool ran_on_timer_only(const struct query *query)
+{
+	HASHMAP_FOREACH(const struct event_summary, event, &query->events)
+		if (event->key.stream != STREAM_COUNTER &&
+		    (event->key.stream != STREAM_CPU || event->key.unit != UNIT_NANOSECONDS))
+			return false;
+	return true;
 }
 
 int report_gather(struct report *report, struct error *err)
@@ -354,6 +369,9 @@ int report_gather(struct report *report, struct error *err)
 	size_t count = 0;
 	int r = open_query(report, err);
 
+	if (r >= 0 && symbol && report->grouping.count == 0 &&
+	    report->call->out->json_mode == JSON_OFF && !ran_on_timer_only(report->query))
+		report->hardware = hardware_start(report->source, &report->call->selection);
 	report->stacks = breakdown_make(&report->grouping, true);
 	if (report->grouping.count > 0)
 		all[count++] = &groups;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "builds.h"
+#include "hardware.h"
 #include "present.h"
 #include "query/functions.h"
 #include "verb.h"
@@ -44,11 +45,16 @@ struct report {
 	size_t n_runners;
 	struct query *earlier; /* the period before, if it was recorded with the same event */
 	struct sample_sums earlier_sums;
+	struct hardware *hardware; /* if the answer is the screen, and may have such panels */
 };
 
 /* Fills in all from `source` on, and gives the warnings. */
 int report_gather(struct report *report, struct error *err);
 void report_deinit(struct report *report);
+
+/* For other verbs: the selected samples, in tiers that are fine enough for steps of time. */
+int report_open_over_time(struct invocation *call, struct source **ret_source, struct query **ret,
+			  struct error *err);
 
 /* How many rows a screen that is followed shows; otherwise SIZE_MAX. */
 size_t report_room_for_rows(const struct report *report);
@@ -74,9 +80,6 @@ void report_print_heading(const struct report *report);
 
 /* Suggests a query with the same selection about a function; if that is 0, annotating. */
 void report_print_next(const struct report *report, uint32_t function);
-
-/* The same selection, for the panels of sections.h. */
-int report_open_hardware(const struct report *report, struct query **ret, struct error *err);
 
 /* The screen about a function that only branch or memory records name. */
 int face_print_unsampled(const struct report *report, struct error *err);

@@ -148,12 +148,8 @@ static int run_changes(struct invocation *call, struct error *err)
 	size_t limit = out->json_mode != JSON_OFF ? SIZE_MAX : TEXT_ROWS;
 	int r = option_limit(call, &limit, err);
 
-	call->selection.grouped |= KEY_BIT(KEY_TIME);
 	if (r >= 0)
-		r = invocation_open_source(call, &source, err);
-	if (r >= 0)
-		r = query_new(source, &call->selection, TABLE_BIT(TABLE_SAMPLES), EVENTS_SAMPLED,
-			      &query, err);
+		r = report_open_over_time(call, &source, &query, err);
 	if (r >= 0)
 		r = query_changes(query, &changes, err);
 	if (r < 0)

@@ -1,5 +1,7 @@
 #include "debuginfo/resolver.h"
 
+#include <pthread.h>
+
 #include "base/pool.h"
 
 #define TEXT_BYTES_MAX (64 * MIB)
@@ -24,12 +26,20 @@ struct known_object {
 };
 
 struct resolver {
+	pthread_mutex_t lock; /* over all that it learns */
 	struct resolver_options options;
 	struct search_rules rules;
 	struct loader *loader; /* made when there is something to read */
 	struct pool texts;
 	struct hashmap objects; /* of struct known_object */
 };
+
+DEFINE_CLEANUP(pthread_mutex_t, pthread_mutex_unlock)
+
+/* Until the end of the block. */
+#define HOLD_LOCK(resolver)            \
+	CLEANUP(pthread_mutex_unlockp) \
+	UNUSED pthread_mutex_t *held_ = (pthread_mutex_lock(&(resolver)->lock), &(resolver)->lock)
 
 static const char *keep_text(struct resolver *resolver, const char *text)
 {
@@ -45,6 +55,7 @@ struct resolver *resolver_new(const struct resolver_options *options)
 	if (!resolver)
 		return NULL;
 	*resolver = (struct resolver){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.options = *options,
 		.texts = pool_make(TEXT_BYTES_MAX),
 		.objects = hashmap_make(sizeof(struct object), sizeof(struct known_object),
@@ -93,6 +104,7 @@ struct search_rules resolver_open_rules(const struct resolver *resolver)
 struct resolved *resolver_object(struct resolver *resolver, const char *path, const char *build_id,
 				 uint32_t flags)
 {
+	HOLD_LOCK(resolver);
 	struct object key = {
 		.path = pool_add(&resolver->texts, path, strlen(path)),
 		.build_id = pool_add(&resolver->texts, build_id, strlen(build_id)),
@@ -154,6 +166,8 @@ static const char *full_build_id(const struct resolved *object)
 
 const struct binary *resolved_symbols(struct resolved *object)
 {
+	HOLD_LOCK(object->resolver);
+
 	if (!object->symbols_sought && !(object->flags & OBJECT_CONTENT_HASH))
 		search_debug_files(&object->resolver->rules, object->path, full_build_id(object),
 				   take_symbols, object);
@@ -179,6 +193,7 @@ static struct build_request request_for(const struct resolved *object, bool quie
 
 const struct binary *resolved_binary(struct resolved *object)
 {
+	HOLD_LOCK(object->resolver);
 	CLEANUP(elf_file_closep) struct elf_file *file = NULL;
 	struct build_request request = request_for(object, true);
 

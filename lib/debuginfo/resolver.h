@@ -1,6 +1,7 @@
 /*
  * What can be learnt today about builds that were recorded earlier. Each thing is looked for once,
- * when it is first asked about, and only in files that root or the caller controls.
+ * when it is first asked about, and only in files that root or the caller controls. Threads may
+ * share a resolver, unless one of them asks for lines.
  */
 #pragma once
 

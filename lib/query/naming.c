@@ -6,7 +6,9 @@
 
 struct named_object {
 	struct resolved *resolved;
+	const struct binary *symbols; /* asking the resolver for them takes its lock */
 	bool known;
+	bool symbols_known;
 };
 
 struct chain {
@@ -51,15 +53,25 @@ static struct resolved *resolve(struct query *query, const struct frame *frame)
 
 /* ---- Late names ---- */
 
+/* For a frame that resolves. */
+static const struct binary *debug_symbols(struct query *query, const struct frame *frame)
+{
+	struct named_object *named = &query->segment.naming.objects[frame->object];
+
+	if (!named->symbols_known)
+		named->symbols = resolved_symbols(named->resolved);
+	named->symbols_known = true;
+	return named->symbols;
+}
+
 static uint64_t instruction_of(const struct frame *frame)
 {
 	return frame->address - ((frame->flags & FRAME_RETURN) != 0);
 }
 
-static struct symbol find_symbol(struct resolved *object, const struct frame *frame)
+static struct symbol find_symbol(const struct binary *symbols, const struct frame *frame)
 {
 	bool anywhere = frame->flags & FRAME_ANYWHERE;
-	const struct binary *symbols = resolved_symbols(object);
 
 	if (!symbols || (anywhere && frame->kind == FRAME_DATA))
 		return (struct symbol){ 0 };
@@ -127,7 +139,7 @@ bool query_may_name_late(struct query *query, const struct frame *frame)
 	struct resolved *object = frame->name == 0 ? resolve(query, frame) : NULL;
 	uint32_t flags = dictionary_object(query->segment.dictionary, frame->object)->flags;
 
-	return object && ((flags & OBJECT_FILE_OFFSETS) || resolved_symbols(object));
+	return object && ((flags & OBJECT_FILE_OFFSETS) || debug_symbols(query, frame));
 }
 
 bool query_name_late(struct query *query, uint32_t id, struct frame *ret)
@@ -141,7 +153,7 @@ bool query_name_late(struct query *query, uint32_t id, struct frame *ret)
 	    OBJECT_FILE_OFFSETS)
 		return name_file_offset(query, object, frame, ret);
 
-	struct symbol symbol = find_symbol(object, frame);
+	struct symbol symbol = find_symbol(debug_symbols(query, frame), frame);
 
 	if (!symbol.name)
 		return false;

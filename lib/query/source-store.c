@@ -29,6 +29,11 @@ static int load_ledger(void *reader, struct ledger *ledger, struct error *err)
 	return store_ledger(reader, ledger, err);
 }
 
+static int reopen(void *reader, const struct notifier *notifier, struct source **ret)
+{
+	return source_open_store(store_reader_path(reader), notifier, ret, NULL);
+}
+
 static const struct source_kind one_store = {
 	.noun = "store",
 	.close = close_store,
@@ -36,6 +41,7 @@ static const struct source_kind one_store = {
 	.lacks_windows = lacks_windows,
 	.runs = list_runs,
 	.ledger = load_ledger,
+	.reopen = reopen,
 };
 
 int source_open_store(const char *path, const struct notifier *notifier, struct source **ret,

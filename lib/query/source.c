@@ -37,6 +37,19 @@ void source_close(struct source *source)
 	free(source);
 }
 
+struct source *source_duplicate(const struct source *source, const struct notifier *notifier)
+{
+	CLEANUP(source_closep) struct source *copy = NULL;
+
+	if (!source->kind->reopen || source->skipped ||
+	    source->kind->reopen(source->state, notifier, &copy) < 0)
+		return NULL;
+	/* A commit may have come in between. */
+	if (memcmp(copy->summary.tiers, source->summary.tiers, sizeof(copy->summary.tiers)) != 0)
+		return NULL;
+	return TAKE_PTR(copy);
+}
+
 const char *source_noun(const struct source *source)
 {
 	return source->kind->noun;

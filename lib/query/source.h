@@ -14,6 +14,9 @@ int source_open_store(const char *path, const struct notifier *notifier, struct 
 void source_close(struct source *source);
 DEFINE_CLEANUP(struct source, source_close)
 
+/* The same blocks, for another thread to read. NULL if they cannot be had, which is no error. */
+struct source *source_duplicate(const struct source *source, const struct notifier *notifier);
+
 const struct store_summary *source_summary(const struct source *source);
 
 /* "store", "fleet" or the like, for messages. */
@@ -78,10 +81,12 @@ struct source_kind {
 		    const struct scan_needs *needs, store_visit_fn visit, void *userdata,
 		    struct error *err);
 	int (*lacks_windows)(void *state, const struct store_selection *range, struct error *err);
-	/* These two may be NULL. */
+	/* These three may be NULL. */
 	int (*runs)(void *state, const struct stored_run **ret, size_t *ret_count,
 		    struct error *err);
 	int (*ledger)(void *state, struct ledger *ledger, struct error *err);
+	/* Opens the same place again, as it is now. */
+	int (*reopen)(void *state, const struct notifier *notifier, struct source **ret);
 };
 
 /* Takes over `state`, even if it fails. */

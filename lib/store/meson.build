@@ -19,6 +19,7 @@ store_dep = declare_dependency(
       'open.c',
       'part.c',
       'plan.c',
+      'read-ahead.c',
       'reader.c',
       'rollup.c',
       'room.c',

@@ -41,8 +41,12 @@ int store_reader_open(const char *path, const struct notifier *notifier, struct 
 
 	int r = open_for_reading(path, &reader->db, &reader->unlocked, err);
 
+	/* Pages of blocks are read once, so keeping many would only take fresh memory. */
+	if (r >= 0)
+		r = database_script(&reader->db, "PRAGMA cache_size = -256", err);
 	if (r < 0)
 		return r;
+	read_ahead_start(&reader->ahead, &reader->db);
 	*ret = TAKE_PTR(reader);
 	return 0;
 }
@@ -51,11 +55,17 @@ void store_reader_close(struct store_reader *reader)
 {
 	if (!reader)
 		return;
+	read_ahead_stop(&reader->ahead);
 	database_deinit(&reader->db);
 	arena_deinit(&reader->texts);
 	hashmap_deinit(&reader->warned);
 	free(reader->runs);
 	free(reader);
+}
+
+const char *store_reader_path(const struct store_reader *reader)
+{
+	return reader->db.path;
 }
 
 int reader_check_snapshot(const struct store_reader *reader, struct error *err)

@@ -5,6 +5,7 @@
 
 #include "base/arena.h"
 #include "store/database.h"
+#include "store/read-ahead.h"
 #include "store/store.h"
 
 struct store_reader {
@@ -19,6 +20,7 @@ struct store_reader {
 	struct arena texts;
 
 	struct hashmap warned; /* segments whose damage has been told, so that each is told once */
+	struct read_ahead ahead;
 };
 
 /* Fails if what has been read may not be one snapshot after all. */

@@ -139,6 +139,8 @@ int store_reader_open(const char *path, const struct notifier *notifier, struct 
 void store_reader_close(struct store_reader *reader);
 DEFINE_CLEANUP(struct store_reader, store_reader_close)
 
+const char *store_reader_path(const struct store_reader *reader);
+
 struct store_extent {
 	int64_t start; /* wall time in microseconds; both are 0 without blocks */
 	int64_t end;

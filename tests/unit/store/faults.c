@@ -34,7 +34,7 @@ static sqlite3_vfs vfs, *real_vfs;
 
 static const struct tail *tail_of(const sqlite3_file *file)
 {
-	return (const struct tail *)file->pMethods;
+	return (const struct tail *)((const char *)file + real_vfs->szOsFile);
 }
 
 static void apply(struct buffer *image, const struct change *change)

@@ -209,6 +209,87 @@ static void large_profiles_come_back(UNUSED void **state)
 	}
 }
 
+struct marks {
+	uint8_t *marks;
+	uint32_t rarity;
+};
+
+#define WANTED 2
+
+static void mark_frame(void *userdata, uint32_t frame)
+{
+	const struct marks *marks = userdata;
+
+	marks->marks[frame] = frame % marks->rarity == 1 ? WANTED : 1;
+}
+
+static bool has_wanted_frame(const struct layout *layout, const void *row, uint32_t rarity)
+{
+	for (size_t i = 0; i < layout->n_columns; i++)
+		if (layout->columns[i].kind == KIND_FRAME &&
+		    column_get(&layout->columns[i], row) % rarity == 1)
+			return true;
+	return false;
+}
+
+static void check_sifted(const struct block *whole, const struct block *sifted, enum table table,
+			 uint32_t rarity, const struct chaff *chaff)
+{
+	const struct hashmap *rows = &whole->tables[table], *kept = &sifted->tables[table];
+	struct chaff expected = { 0 };
+	uint32_t next = 0;
+
+	HASHMAP_FOREACH(const struct row_context, row, rows) {
+		if (has_wanted_frame(&table_layouts[table], row, rarity)) {
+			REQUIRE(next < kept->count);
+			assert_memory_equal(hashmap_at(kept, next++), row, rows->entry_size);
+			continue;
+		}
+		expected.all = add_saturating(expected.all, row_count(rows, row));
+		if (row->flags & ROW_PRUNED)
+			expected.pruned = add_saturating(expected.pruned, row_count(rows, row));
+	}
+	assert_int_equal(kept->count, next);
+	assert_in_range(next, 1, rows->count - 1);
+	assert_memory_equal(chaff, &expected, sizeof(expected));
+}
+
+/* From rows in every batch to rows in few, between which the other columns are skipped. */
+static void a_sieve_keeps_the_rows_with_a_wanted_frame(UNUSED void **state)
+{
+	for (uint32_t rarity = 2; rarity < 200; rarity *= 3) {
+		CLEANUP(sample_deinit) struct sample sample, whole, sifted;
+		CLEANUP(coded_deinit) struct coded coded;
+
+		sample_make(&sample, rarity, 1500);
+		sample_init(&whole);
+		sample_init(&sifted);
+		encode(&sample, &coded);
+
+		AUTO_FREE uint8_t *known =
+			calloc(dictionary_count(&sample.dictionary, KIND_FRAME), 1);
+		struct sieve sieve = {
+			.mark = mark_frame,
+			.userdata = &(struct marks){ known, rarity },
+			.marks = known,
+			.wanted = WANTED,
+			.tables = ALL & ~SECTIONS_OF_STACKS,
+		};
+
+		for (int pass = 0; pass < 2; pass++, coded.codec.sieve = &sieve)
+			assert_int_equal(
+				codec_decode_block(&coded.codec, SEGMENT, coded.block.data,
+						   coded.block.size, ALL, &sample.dictionary,
+						   pass == 0 ? &whole.block : &sifted.block),
+				0);
+		for (enum table table = TABLE_EDGES; table <= TABLE_INSTRUCTIONS; table++)
+			check_sifted(&whole.block, &sifted.block, table, rarity,
+				     &sieve.chaff[table]);
+		assert_int_equal(sifted.block.tables[TABLE_SAMPLES].count,
+				 whole.block.tables[TABLE_SAMPLES].count);
+	}
+}
+
 static void what_compresses_too_well_is_padded(UNUSED void **state)
 {
 	CLEANUP(sample_deinit) struct sample sample;
@@ -232,6 +313,7 @@ int main(void)
 		cmocka_unit_test(tables_decode_alone_from_a_prefix),
 		cmocka_unit_test(the_column_format_is_fixed),
 		cmocka_unit_test(large_profiles_come_back),
+		cmocka_unit_test(a_sieve_keeps_the_rows_with_a_wanted_frame),
 		cmocka_unit_test(what_compresses_too_well_is_padded),
 	};
 
