@@ -27,6 +27,8 @@ binary_dep = declare_dependency(
       'kallsyms.c',
       'kernel.c',
       'loader.c',
+      'loading-open.c',
+      'loading-parse.c',
       'locate.c',
       'mini-debug.c',
       'parse.c',
