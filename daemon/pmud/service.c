@@ -119,6 +119,7 @@ static int start_sampling(struct service *service, struct error *err)
 	struct session_options options = {
 		.config = config,
 		.copier = service->copier ? copier_descriptors(service->copier) : NULL,
+		.watch = service->copier ? copier_start_watch(service->copier) : NULL,
 		.no_bpf_reason = service->no_bpf_reason.message,
 		.exclusion = &service->exclusion,
 		.programs = service->programs,

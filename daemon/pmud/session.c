@@ -157,12 +157,14 @@ static int open_events(struct session *session, struct pace pace, struct error *
 	settings_apply_pace(&settings, options->config, pace);
 	settings.sampler.events.pid = options->pid;
 	settings.sampler.events.copier = options->copier;
+	settings.sampler.events.bells = options->watch;
 	settings.sampler.events.kernel = options->kernel;
 	/* What the plan has to say was said the first time. */
 	if (session->sampler)
 		return sampler_reopen(session->sampler, &settings.sampler.events, err);
 
 	settings.sampler.programs = options->programs;
+	settings.sampler.watch = options->watch;
 	settings.sampler.exclusion = options->exclusion;
 	settings.sampler.events.notifier = options->notifier;
 	/* For one command, which any user may record, the cache is too slight to mention. */

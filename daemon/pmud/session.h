@@ -15,6 +15,7 @@ struct session_options {
 	pid_t pid; /* 0 for the whole machine, else a command that has yet to exec */
 	const char *label;
 	const struct event_copier *copier;
+	const struct process_watch *watch; /* or NULL */
 	const char *no_bpf_reason;         /* if there is no copier */
 	const struct exclusion *exclusion; /* the copier's, or NULL */
 	struct bpf_programs *programs;     /* as in struct collector_options */

@@ -51,6 +51,9 @@ struct symbol binary_variable(const struct binary *binary, uint64_t address);
 /* The function that every one of these bytes belongs to; without a name if there is no such one. */
 struct symbol binary_sole_function(const struct binary *binary, uint64_t start, uint32_t size);
 
+/* The bytes of its tables. */
+size_t binary_size(const struct binary *binary);
+
 /*
  * Files are parsed in a confined copy of the running program. So the main() of every program that
  * makes a loader, tests included, starts with:

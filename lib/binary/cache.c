@@ -12,6 +12,8 @@
 #define NAME_SIZE 64
 #define DIGITS 32
 #define BLOCK_SIZE 4096
+/* Listing the folder takes a stat() for each file, so it makes room for this part of the limit. */
+#define ALLOWANCE_SHARE 32
 
 struct stored {
 	int64_t used_nsec;
@@ -54,7 +56,7 @@ int cache_open(const char *path, uint64_t size_limit, struct cache *ret, struct 
 			err, -EPERM,
 			"Other users can write to the cache folder %s: give it to user %u, with mode 0700",
 			path, geteuid());
-	*ret = (struct cache){ TAKE_FD(directory), size_limit };
+	*ret = (struct cache){ TAKE_FD(directory), size_limit, 0 };
 	return 0;
 }
 
@@ -129,7 +131,7 @@ static void make_room(const struct cache *cache, uint64_t room)
 			total -= files[i].size;
 }
 
-void cache_store(const struct cache *cache, const struct file_identity *file, struct tables *tables)
+void cache_store(struct cache *cache, const struct file_identity *file, struct tables *tables)
 {
 	char name[NAME_SIZE], temporary[2 * NAME_SIZE];
 	uint64_t size = roundup(tables->size, BLOCK_SIZE);
@@ -137,7 +139,13 @@ void cache_store(const struct cache *cache, const struct file_identity *file, st
 
 	if (cache->directory < 0 || size > cache->size_limit)
 		return;
-	make_room(cache, size);
+	if ((cache->allowance -= (int64_t)size) < 0) {
+		uint64_t allowance =
+			MIN(cache->size_limit / ALLOWANCE_SHARE, cache->size_limit - size);
+
+		make_room(cache, size + allowance);
+		cache->allowance = allowance;
+	}
 	name_file(file, name);
 	snprintf(temporary, sizeof(temporary), "%s.%d", name, gettid());
 

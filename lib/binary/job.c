@@ -24,6 +24,7 @@ struct job *job_new(const struct loader_request *request)
 	char *room = job->strings;
 
 	job->request = *request;
+	job->lasting.fd = -1;
 	job->request.path = copy_string(&room, request->path);
 	job->request.build_id = copy_string(&room, request->build_id);
 	job->request.symfs = copy_string(&room, request->symfs);
@@ -41,6 +42,7 @@ struct job *job_new(const struct loader_request *request)
 void job_free(struct job *job)
 {
 	binary_unref(job->answer);
+	closep(&job->lasting.fd);
 	free(job);
 }
 

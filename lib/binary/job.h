@@ -13,7 +13,8 @@ struct job {
 	unsigned route;    /* the next to try */
 	bool is_awaited;   /* by loader_load() */
 	bool is_answered;
-	struct binary *answer; /* unread from the start, so that answering cannot fail */
+	struct binary *answer;  /* unread from the start, so that answering cannot fail */
+	struct located lasting; /* as in struct loader_answer */
 	char strings[];
 };
 

@@ -44,7 +44,7 @@ struct role_range {
 
 struct kernel {
 	int root;
-	const struct cache *cache;
+	struct cache *cache;
 	struct region image;
 	struct buffer modules; /* struct region, by base */
 	uint64_t listed;       /* when they were */
@@ -502,7 +502,7 @@ static void find_roles(struct kernel *kernel, const struct tables *tables)
 	tables_rest(tables);
 }
 
-int kernel_load(const char *root, const struct cache *cache, struct kernel **ret, struct error *err)
+int kernel_load(const char *root, struct cache *cache, struct kernel **ret, struct error *err)
 {
 	CLEANUP(kernel_freep) struct kernel *kernel = calloc(1, sizeof(*kernel));
 	CLEANUP(part_deinit) struct part image = { 0 };

@@ -12,8 +12,7 @@ struct kernel;
  * tests. `cache` is borrowed, or NULL. -EPERM, with the fix in `err`, if the kernel hides its
  * addresses.
  */
-int kernel_load(const char *root, const struct cache *cache, struct kernel **ret,
-		struct error *err);
+int kernel_load(const char *root, struct cache *cache, struct kernel **ret, struct error *err);
 void kernel_free(struct kernel *kernel);
 DEFINE_CLEANUP(struct kernel, kernel_free)
 

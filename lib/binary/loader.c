@@ -179,7 +179,7 @@ int loader_fd(const struct loader *loader)
 	return loader->answer_fd;
 }
 
-bool loader_take(struct loader *loader, uint64_t *ret_cookie, struct binary **ret_binary)
+bool loader_take(struct loader *loader, struct loader_answer *ret)
 {
 	eventfd_t ignored;
 
@@ -195,10 +195,26 @@ bool loader_take(struct loader *loader, uint64_t *ret_cookie, struct binary **re
 	if (!job)
 		return false;
 	loader->n_requests--;
-	*ret_cookie = job->cookie;
-	*ret_binary = TAKE_PTR(job->answer);
+	*ret = (struct loader_answer){ job->cookie, TAKE_PTR(job->answer), job->lasting };
+	job->lasting.fd = -1;
 	job_free(job);
 	return true;
+}
+
+static void *run_closer(void *userdata)
+{
+	close((intptr_t)userdata);
+	return NULL;
+}
+
+void loader_close(int fd)
+{
+	pthread_t thread;
+
+	if (loading_start_thread(run_closer, (void *)(intptr_t)fd, "pmud-close", &thread) == 0)
+		pthread_detach(thread);
+	else
+		close(fd);
 }
 
 int loader_load(struct loader *loader, const struct loader_request *request, struct binary **ret)
@@ -218,7 +234,7 @@ int loader_load(struct loader *loader, const struct loader_request *request, str
 	return 0;
 }
 
-const struct cache *loader_cache(const struct loader *loader)
+struct cache *loader_cache(struct loader *loader)
 {
 	return &loader->cache;
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "binary/binary.h"
+#include "binary/located.h"
 
 struct cache;
 struct loader;
@@ -31,8 +32,9 @@ struct loader_request {
 	uint64_t generation; /* 0 if unknown, as in /proc/PID/maps */
 	int64_t mapped_usec; /* wall time at or after the mmap; a file written later is refused */
 	/* Those who may still see the file once the process is gone. */
-	uint32_t parent;    /* or 0 */
-	const char *cgroup; /* or NULL */
+	uint32_t parent;        /* or 0 */
+	const char *cgroup;     /* or NULL */
+	uint64_t lasting_mount; /* from located_host_mount(), to hear of lasting files; or 0 */
 
 	/* Otherwise a mapping in a recording. The file must have this build id. */
 	const char *build_id; /* hex, maybe padded with zeroes; without one the binary is unread */
@@ -54,17 +56,26 @@ int loader_submit(struct loader *loader, const struct loader_request *request, u
 /* Readable from when there is an answer until loader_take() has returned false. */
 int loader_fd(const struct loader *loader);
 
-/*
- * Takes an answer, if there is one; the caller owns the reference. The same path and file give the
- * same binary for as long as anyone holds it.
- */
-bool loader_take(struct loader *loader, uint64_t *ret_cookie, struct binary **ret_binary);
+/* The caller owns the reference and the descriptor. */
+struct loader_answer {
+	uint64_t cookie;
+	/* The same path and file give the same one for as long as anyone holds it. */
+	struct binary *binary;
+	/* The file, if located_is_lasting() on the request's mount. Else its descriptor is -1. */
+	struct located lasting;
+};
+
+/* Takes an answer, if there is one. */
+bool loader_take(struct loader *loader, struct loader_answer *ret);
+
+/* Closes a lasting file on another thread: if it was deleted, that waits for the disk. */
+void loader_close(int fd);
 
 /* Submits and waits for that answer, leaving others alone. Fails only for lack of memory. */
 int loader_load(struct loader *loader, const struct loader_request *request, struct binary **ret);
 
 /* For the tables of the kernel. It lives as long as the loader. */
-const struct cache *loader_cache(const struct loader *loader);
+struct cache *loader_cache(struct loader *loader);
 
 /* Call now and then, so that only the tables in use stay resident, not all that ever were. */
 void loader_rest(struct loader *loader);

@@ -1,4 +1,5 @@
 /* The loader's opener threads, and their watchdog. */
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/timerfd.h>
 
@@ -61,6 +62,10 @@ static void open_file(struct opener *opener, struct job *job)
 	opener->is_stuck = false;
 	if (job && found) {
 		job->route = route;
+		if (located_is_lasting(&file, job->request.lasting_mount)) {
+			job->lasting = file;
+			job->lasting.fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
+		}
 		loading_accept_file(loader, job, &file);
 	} else if (job) {
 		loading_give_up(loader, job, &loader->stats.not_found);

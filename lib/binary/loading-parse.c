@@ -124,7 +124,7 @@ static bool add_debug_file(const struct loader *loader, const struct loader_requ
 	return false;
 }
 
-static int read_tables(const struct loader *loader, const struct loader_request *request,
+static int read_tables(struct loader *loader, const struct loader_request *request,
 		       const struct located *file, bool *from_cache, struct tables *ret)
 {
 	CLEANUP(tables_deinit) struct tables tables = { 0 };

@@ -137,28 +137,6 @@ static int recorded_path(const struct loader_request *request, const char *debug
 	}
 }
 
-static int64_t timestamp_nsec(struct statx_timestamp time)
-{
-	return (uint64_t)time.tv_sec * NSEC_PER_SEC + time.tv_nsec;
-}
-
-static bool describe(int fd, int flags, struct located *ret)
-{
-	struct statx status;
-
-	if (statx(fd, "", AT_EMPTY_PATH | flags, STATX_BASIC_STATS, &status) < 0 ||
-	    !S_ISREG(status.stx_mode))
-		return false;
-	*ret = (struct located){
-		.fd = fd,
-		.links = status.stx_nlink,
-		.identity = { makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino,
-			      status.stx_size, timestamp_nsec(status.stx_mtime),
-			      timestamp_nsec(status.stx_ctime), 0 },
-	};
-	return true;
-}
-
 static int reopen(int fd)
 {
 	char path[32];
@@ -278,7 +256,7 @@ bool locate_file(const struct loader_request *request, const char *debug_home, u
 		/* O_PATH, because really opening a device or a FIFO has effects. */
 		AUTO_CLOSE int fd = open(path, O_PATH | O_CLOEXEC);
 
-		if (fd >= 0 && describe(fd, 0, &file) &&
+		if (fd >= 0 && located_describe(fd, 0, &file) &&
 		    (!is_live || is_mapped_file(request, &file, *route - 1))) {
 			add_fingerprint(&file);
 			*ret = file;
@@ -287,17 +265,6 @@ bool locate_file(const struct loader_request *request, const char *debug_home, u
 		}
 	}
 	return false;
-}
-
-bool located_is_unchanged(const struct located *file)
-{
-	struct located now;
-
-	return describe(file->fd, AT_STATX_DONT_SYNC, &now) &&
-	       now.identity.size == file->identity.size &&
-	       now.identity.modified_nsec == file->identity.modified_nsec &&
-	       (now.identity.changed_nsec == file->identity.changed_nsec ||
-		now.links != file->links);
 }
 
 int locate_vdso(void)

@@ -30,6 +30,7 @@ binary_dep = declare_dependency(
       'loading-open.c',
       'loading-parse.c',
       'locate.c',
+      'located.c',
       'mini-debug.c',
       'parse.c',
       'perf-map.c',

@@ -111,5 +111,4 @@ struct binary *binary_new(const char *path, struct tables *tables);
 
 /* Whether the caller's reference is the only one. */
 bool binary_is_unshared(const struct binary *binary);
-size_t binary_size(const struct binary *binary);
 void binary_rest(const struct binary *binary);

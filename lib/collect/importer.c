@@ -348,8 +348,13 @@ int import_capture(struct capture *capture, const struct import_options *options
 
 	struct collector_options collecting = {
 		.origin = importer.origin,
-		.files = { importer.loader, find_build_id, &importer, options->symfs,
-			   &importer.recorded_here },
+		.files = {
+			.loader = importer.loader,
+			.build_id = find_build_id,
+			.userdata = &importer,
+			.symfs = options->symfs,
+			.recorded_here = &importer.recorded_here,
+		},
 		.jit.recorded = &importer.maps,
 		.n_tables = 1,
 		.limits = import_limits,

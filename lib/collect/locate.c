@@ -69,6 +69,7 @@ void locator_deinit(struct locator *locator)
 void locator_refresh(struct locator *locator)
 {
 	drop_unread(locator);
+	held_files_sweep(&locator->files.held, monotonic_nsec());
 	if (locator->kernel)
 		kernel_rest(locator->kernel);
 }

@@ -47,14 +47,17 @@ struct sampler {
 	size_t n_side_band;  /* the first of them */
 	const struct exclusion *exclusion;
 	struct bpf_programs *programs;
+	const struct process_watch *watch;
 	bool per_task;
 
 	int wake_fd;      /* epoll: the sample rings, the loader, the timer and side_band_fd */
-	int side_band_fd; /* epoll: the side-band rings */
+	int side_band_fd; /* epoll: the side-band rings, or their bells */
 	int timer_fd;
 	uint64_t pause_nsec;
 	uint64_t pause_ended;
 	bool side_band_paused;
+	bool is_calm; /* the watch wakes the reader instead of the side band */
+	bool watch_paused;
 	bool in_storm; /* a record came right after a pause, so pauses follow one another */
 	bool loader_paused;
 	bool loss_foreseen; /* the next LOST record has been acted on */
@@ -200,6 +203,10 @@ static void take_run(struct sampler *sampler, struct merge *merge, uint64_t unti
  */
 static void run_round(struct sampler *sampler, uint64_t limit)
 {
+	if (sampler->watch)
+		sampler->watch->deliver(sampler->watch->userdata,
+					collector_processes(sampler->collector));
+
 	size_t n_rings = event_set_ring_count(sampler->set);
 	struct merge changes = gather_sources(sampler, 0, sampler->n_side_band, limit);
 	struct merge samples = gather_sources(sampler, sampler->n_side_band, n_rings, limit);
@@ -213,6 +220,7 @@ static void run_round(struct sampler *sampler, uint64_t limit)
 		else
 			take_run(sampler, &changes, 0, limit);
 	}
+	process_table_retire_notes(collector_processes(sampler->collector), limit);
 	collector_end_round(sampler->collector);
 	sampler->horizon = limit;
 	advance_jit(sampler, JIT_STEADY);
@@ -287,6 +295,19 @@ static void pace_side_band(struct sampler *sampler, bool changed, uint64_t now)
 {
 	bool *paused = &sampler->side_band_paused;
 
+	/* The bells are paused while calm, and the records that they missed are a process's first.
+	 */
+	if (sampler->watch) {
+		bool was_calm = sampler->is_calm;
+
+		sampler->is_calm =
+			!process_table_is_alert(collector_processes(sampler->collector), now);
+		pause_fd(sampler, sampler->watch->fd, &sampler->watch_paused, !sampler->is_calm);
+		if (sampler->is_calm || was_calm) {
+			pause_fd(sampler, sampler->side_band_fd, paused, true);
+			return;
+		}
+	}
 	if (!changed || !*paused)
 		sampler->in_storm = changed && now - sampler->pause_ended < sampler->pause_nsec;
 
@@ -322,18 +343,25 @@ void sampler_dispatch(struct sampler *sampler, uint64_t limit)
 	if (sampler->loader_paused)
 		collector_end_round(sampler->collector);
 
+	struct ring *bell;
+
+	for (size_t i = 0; !sampler->is_calm && (bell = event_set_bell(sampler->set, i)); i++)
+		ring_skip(bell);
+
 	uint64_t now = monotonic_nsec();
 
 	run_round(sampler, MIN(now, limit));
 
 	bool changed = side_band_position(sampler) != position;
 	bool waiting = collector_is_waiting(sampler->collector);
-	bool idle = !changed && !waiting && !jit_is_waiting(sampler->jit) &&
-		    stored_samples(sampler) - samples < IDLE_SAMPLES;
 
 	pace_side_band(sampler, changed, now);
+
+	bool idle = (!changed || sampler->is_calm) && !waiting && !jit_is_waiting(sampler->jit) &&
+		    stored_samples(sampler) - samples < IDLE_SAMPLES;
+
 	pause_fd(sampler, loader_fd(sampler->loader), &sampler->loader_paused, !waiting);
-	if (sampler->side_band_paused)
+	if (sampler->side_band_paused && !sampler->is_calm)
 		set_timer(sampler, sampler->pause_nsec);
 	else
 		set_timer(sampler, idle ? IDLE_SWEEP_NSEC : SWEEP_NSEC);
@@ -353,21 +381,28 @@ static int watch_own(struct sampler *sampler)
 
 	for (size_t i = 0; r == 0 && i < ARRAY_SIZE(own); i++)
 		r = watch(sampler->wake_fd, EPOLL_CTL_ADD, own[i], EPOLLIN);
+	if (r == 0 && sampler->watch)
+		r = watch(sampler->wake_fd, EPOLL_CTL_ADD, sampler->watch->fd, EPOLLIN);
 	return r;
 }
 
 /* Adds the rings to their epoll sets, or removes them. Returns the last failure. */
 static int watch_rings(struct sampler *sampler, int operation)
 {
+	const struct ring *ring;
 	int r = 0;
 
 	for (size_t i = 0; i < event_set_ring_count(sampler->set); i++) {
-		const struct ring *ring = event_set_ring(sampler->set, i);
-		int epoll =
-			ring->event == RING_SIDE_BAND ? sampler->side_band_fd : sampler->wake_fd;
+		ring = event_set_ring(sampler->set, i);
 
-		r = watch(epoll, operation, ring->fd, EPOLLIN) ?: r;
+		bool is_prompt = ring->event == RING_SIDE_BAND && !sampler->watch;
+
+		r = watch(is_prompt ? sampler->side_band_fd : sampler->wake_fd, operation, ring->fd,
+			  EPOLLIN)
+			    ?: r;
 	}
+	for (size_t i = 0; (ring = event_set_bell(sampler->set, i)); i++)
+		r = watch(sampler->side_band_fd, operation, ring->fd, EPOLLIN) ?: r;
 	return r;
 }
 
@@ -388,7 +423,11 @@ static int prepare_collector(struct sampler *sampler, const struct notifier *not
 {
 	struct collector_options options = {
 		.origin = sampler->origin,
-		.files = { .loader = sampler->loader },
+		.files = {
+			.loader = sampler->loader,
+			.host_mount = sampler->per_task ? 0 : located_host_mount(),
+			.familiar = sampler->watch ? sampler->watch->familiar : NULL,
+		},
 		.limits = live_limits,
 		.exclusion = sampler->exclusion,
 		.jit.live = sampler->jit,
@@ -465,6 +504,7 @@ int sampler_new(const struct sampler_options *options, struct sampler **ret, str
 	sampler->wake_fd = sampler->side_band_fd = sampler->timer_fd = -1;
 	sampler->exclusion = options->exclusion;
 	sampler->programs = options->programs;
+	sampler->watch = options->watch;
 	sampler->per_task = options->events.pid != 0;
 	sampler->pause_nsec = SIDE_BAND_PAUSE_NSEC;
 	if (ring_scratch_new(&sampler->scratch) < 0)

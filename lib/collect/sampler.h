@@ -6,6 +6,7 @@
 #pragma once
 
 #include "collect/collector.h"
+#include "process/watch.h"
 
 struct sampler;
 
@@ -14,6 +15,8 @@ struct sampler_options {
 	struct loader_options loader;
 	const struct exclusion *exclusion; /* or NULL; must outlive the sampler */
 	struct bpf_programs *programs;     /* as in struct collector_options */
+	/* Or NULL; must outlive the sampler. With it, the events must always have bells. */
+	const struct process_watch *watch;
 };
 
 /* Opens the events, without enabling them. */

@@ -96,6 +96,8 @@ static void close_events(struct event_set *set)
 {
 	if (set->side_band)
 		open_event_free(set, TAKE_PTR(set->side_band));
+	if (set->bell)
+		open_event_free(set, TAKE_PTR(set->bell));
 	set_truncate(set, 0);
 }
 
@@ -211,6 +213,12 @@ struct ring *event_set_ring(struct event_set *set, size_t index)
 	return set->rings[index];
 }
 
+struct ring *event_set_bell(struct event_set *set, size_t index)
+{
+	return set->bell && index < set->bell->n_instances ? &set->bell->instances[index].ring
+							   : NULL;
+}
+
 static int enable_event(const struct event_set *set, const struct open_event *event, bool enable,
 			struct error *err)
 {
@@ -228,7 +236,9 @@ static int enable_event(const struct event_set *set, const struct open_event *ev
 
 int event_set_enable_side_band(struct event_set *set, bool enable, struct error *err)
 {
-	return enable_event(set, set->side_band, enable, err);
+	int r = set->bell ? enable_event(set, set->bell, enable, err) : 0;
+
+	return r < 0 ? r : enable_event(set, set->side_band, enable, err);
 }
 
 int event_set_enable(struct event_set *set, bool enable, struct error *err)

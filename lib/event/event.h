@@ -58,6 +58,7 @@ struct event_options {
 	uint32_t stack_size;               /* bytes; the same as the copier was loaded with */
 	const struct event_copier *copier; /* NULL for none; unused with `pid` */
 	bool copier_only; /* fail rather than have the kernel copy every task's stack */
+	bool bells;       /* see event_set_bell() */
 	const struct event_kernel *kernel; /* NULL for the real one */
 	const struct notifier *notifier;   /* hears of options that this machine cannot honour */
 };
@@ -150,6 +151,13 @@ const struct cpu_identity *event_set_cpu(const struct event_set *set);
 /* The side-band rings, one for each online CPU, come first. */
 size_t event_set_ring_count(const struct event_set *set);
 struct ring *event_set_ring(struct event_set *set, size_t index);
+
+/*
+ * A side-band ring wakes its reader for every record, unless there are bells. Then it does so only
+ * as it fills, and each CPU has a bell: a small ring that wakes for every mapping of code, and that
+ * is only to be skipped. NULL past the last.
+ */
+struct ring *event_set_bell(struct event_set *set, size_t index);
 
 /* Enable the side band first, then read /proc, then enable the rest. With `pid`, exec does it. */
 int event_set_enable_side_band(struct event_set *set, bool enable, struct error *err);

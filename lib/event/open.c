@@ -91,6 +91,8 @@ static size_t choose_ring_size(struct event_set *set, const struct request *requ
 	size_t second = rate * typical_record(info);
 	size_t size = second <= RING_RELAXED ? second : MAX(second / 4, RING_RELAXED);
 
+	if (request->is_bell)
+		return least;
 	size = power_of_two_above(request->side_band ? SIDE_BAND_RING : MAX(size, 4 * stack));
 	while (size > least && (size > set->ring_limit || size * cpus > EVENT_RINGS_MAX))
 		size /= 2;
@@ -252,7 +254,7 @@ static int open_instances(struct event_set *set, const struct request *request,
 		ring_size = choose_ring_size(set, request, count);
 		attr->watermark = 1;
 		/* A new process must be looked at while it lives. Samples can wait. */
-		attr->wakeup_watermark = request->side_band ? 1 : ring_size / 4;
+		attr->wakeup_watermark = request->side_band && !set->bell ? 1 : ring_size / 4;
 	}
 
 	for (int cpu = 0; cpu < CPUS_MAX; cpu++) {
@@ -296,6 +298,8 @@ int set_open(struct event_set *set, const struct request *request, struct error 
 	r = open_instances(set, request, event, err);
 	if (r < 0)
 		open_event_free(set, event);
+	else if (request->is_bell)
+		set->bell = event;
 	else if (request->side_band)
 		set->side_band = event;
 	else

@@ -225,6 +225,11 @@ int plan_open(struct event_set *set, const struct event_options *options, struct
 		return r;
 	plan_memory(set, options);
 	r = plan_counters(set, options, err);
+	/* The kernel writes to the newest event first, so a record is there when its bell rings. */
+	if (r >= 0 && options->bells) {
+		request_init_bell(&side_band, set);
+		r = set_open(set, &side_band, err);
+	}
 	if (r < 0)
 		return r;
 	request_init_side_band(&side_band, set, set->streams[STREAM_MEMORY].available);

@@ -238,3 +238,13 @@ void request_init_side_band(struct request *request, const struct event_set *set
 	};
 	init_attr(&request->info.attr, set);
 }
+
+void request_init_bell(struct request *request, const struct event_set *set)
+{
+	struct perf_event_attr *attr = &request->info.attr;
+
+	request_init_side_band(request, set, false);
+	request->is_bell = true;
+	/* The kernel adds forks and exits to any event that asks for mappings. */
+	attr->mmap2 = attr->comm = attr->comm_exec = attr->ksymbol = attr->cgroup = 0;
+}

@@ -48,6 +48,13 @@ void ring_publish(struct ring *ring)
 	__atomic_store_n(&ring->control->data_tail, ring->tail, __ATOMIC_RELEASE);
 }
 
+void ring_skip(struct ring *ring)
+{
+	ring_snapshot(ring);
+	ring->tail = ring->record = ring->head;
+	ring_publish(ring);
+}
+
 static const void *address_of(const struct ring *ring, uint64_t position)
 {
 	return ring->data + (position & (ring->size - 1));

@@ -74,5 +74,8 @@ bool ring_peek(struct ring *ring, uint64_t *ret_time);
 /* Consumes the step that ring_peek() just found. */
 void ring_take(struct ring *ring, struct ring_scratch *scratch, struct ring_entry *ret);
 
+/* Drops all that the kernel has written by now, unread. */
+void ring_skip(struct ring *ring);
+
 /* Gives the room of the steps taken back to the kernel. */
 void ring_publish(struct ring *ring);

@@ -19,6 +19,7 @@ struct request {
 
 	uint32_t steered_rate; /* for a fixed period that event_set_adjust() steers, else 0 */
 	bool side_band;
+	bool is_bell;
 };
 
 /* What read() gives with our read_format. */
@@ -77,6 +78,7 @@ struct event_set {
 	size_t n_events;
 	size_t events_capacity;
 	struct open_event *side_band;
+	struct open_event *bell; /* or NULL */
 	struct ring **rings;
 	size_t n_rings;
 
@@ -118,6 +120,7 @@ struct perf_event_attr request_companion(const struct request *request,
 					 const struct perf_event_attr *selector);
 
 void request_init_side_band(struct request *request, const struct event_set *set, bool data_maps);
+void request_init_bell(struct request *request, const struct event_set *set);
 
 /* ---- explain.c: each describes a refusal with its fix, and returns `code` ---- */
 

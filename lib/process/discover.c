@@ -86,9 +86,11 @@ struct process *table_ensure_process(struct process_table *table, uint32_t pid)
 	return discovery.process;
 }
 
+/* Most are kernel threads, which have no mappings to miss, and can wait for their first sample. */
 static void discover_process(void *userdata, uint32_t pid)
 {
-	table_ensure_process(userdata, pid);
+	if (!procfs_runs_no_program(pid))
+		table_ensure_process(userdata, pid);
 }
 
 void process_table_scan(struct process_table *table)

@@ -17,6 +17,7 @@ struct attempt {
 struct loading_file {
 	struct mapped_file *file;
 	struct attempt attempt;
+	struct held_key program; /* that asked; zero if unknown */
 };
 
 struct recent_file {
@@ -45,6 +46,11 @@ void mapped_file_unref(struct mapped_file *file)
 	free(file);
 }
 
+struct held_key mapped_file_key(const struct mapped_file *file)
+{
+	return held_key_make(file->major, file->minor, file->inode, file->path);
+}
+
 struct build_id_text build_id_format(const struct build_id *id)
 {
 	struct build_id_text hex = { "" };
@@ -63,6 +69,7 @@ void file_set_init(struct file_set *set, const struct file_source *source)
 		.loading = hashmap_make(sizeof(void *), sizeof(struct loading_file), LOADING_MAX),
 		.failed = hashmap_make(sizeof(struct attempt), sizeof(struct attempt), FAILED_MAX),
 	};
+	held_files_init(&set->held, source->host_mount, source->familiar);
 }
 
 void file_set_end_sharing(struct file_set *set)
@@ -77,6 +84,7 @@ void file_set_deinit(struct file_set *set)
 	file_set_end_sharing(set);
 	HASHMAP_FOREACH(struct loading_file, loading, &set->loading)
 		mapped_file_unref(loading->file);
+	held_files_deinit(&set->held);
 	hashmap_deinit(&set->failed);
 	hashmap_deinit(&set->loading);
 }
@@ -179,6 +187,7 @@ static void submit(struct file_set *set, struct mapped_file *file, const struct 
 	request.end = user->end;
 	request.parent = user->parent;
 	request.cgroup = user->cgroup;
+	request.lasting_mount = set->held.mount;
 	if (loader_submit(set->source.loader, &request, (uintptr_t)file) < 0) {
 		/* The file stays unloaded, so the next sample in it asks again. */
 		hashmap_remove(&set->loading, loading);
@@ -186,12 +195,22 @@ static void submit(struct file_set *set, struct mapped_file *file, const struct 
 	}
 	mapped_file_ref(file)->loading = true;
 	loading->attempt = *attempt;
+	if (user->program)
+		loading->program = *user->program;
 }
 
 static void load_live(struct file_set *set, struct mapped_file *file, const struct file_user *user)
 {
 	if (file->loading || file->has_tables)
 		return;
+
+	struct held_key key = mapped_file_key(file);
+	struct binary *held = held_files_find(&set->held, &key, file->mapped_usec);
+
+	if (held) {
+		set_binary(file, binary_ref(held));
+		return;
+	}
 
 	const char *cgroup = user->cgroup ?: "";
 	struct attempt attempt = { file->serial, user->serial, hash_bytes(cgroup, strlen(cgroup)) };
@@ -217,19 +236,34 @@ static void remember_failure(struct file_set *set, const struct attempt *attempt
 	(void)hashmap_ensure(&set->failed, attempt, NULL);
 }
 
+static void hold_if_lasting(struct file_set *set, const struct loading_file *loading,
+			    const struct located *lasting)
+{
+	const struct mapped_file *file = loading->file;
+	struct held_key key = mapped_file_key(file);
+	bool is_vdso = set->held.mount != 0 && streq(file->path, "[vdso]");
+
+	if (file->has_tables && (lasting->fd >= 0 || is_vdso))
+		held_files_add(&set->held, &key, file->binary, lasting);
+	else if (lasting->fd >= 0)
+		close(lasting->fd);
+	else if (loading->program.inode != 0)
+		held_files_note_restless(&set->held, &loading->program);
+}
+
 bool file_set_poll(struct file_set *set)
 {
-	struct binary *binary;
-	uint64_t cookie;
+	struct loader_answer answer;
 	bool any = false;
 
 	if (set->failed.count > 0 && monotonic_nsec() > set->failed_until)
 		hashmap_deinit(&set->failed);
-	while (loader_take(set->source.loader, &cookie, &binary)) {
-		struct mapped_file *file = (struct mapped_file *)(uintptr_t)cookie;
+	while (loader_take(set->source.loader, &answer)) {
+		struct mapped_file *file = (struct mapped_file *)(uintptr_t)answer.cookie;
 		struct loading_file *loading = hashmap_find(&set->loading, &file);
 
-		set_binary(file, binary);
+		set_binary(file, answer.binary);
+		hold_if_lasting(set, loading, &answer.lasting);
 		if (!file->has_tables)
 			remember_failure(set, &loading->attempt);
 		hashmap_remove(&set->loading, loading);

@@ -1,12 +1,10 @@
 /*
  * A file as some processes mapped it, and the binary that it turns out to be. An inode can be
- * rewritten, so a new mapping never relies on what an earlier look at the file found.
+ * rewritten, so a new mapping relies on an earlier look at the file only if that is still held.
  */
 #pragma once
 
-#include "base/hashmap.h"
-#include "binary/loader.h"
-#include "record/record.h"
+#include "process/held-files.h"
 
 /* A process that has a file mapped, with all that may lead to the file. */
 struct file_user {
@@ -16,6 +14,8 @@ struct file_user {
 	const char *cgroup; /* or NULL */
 	uint64_t start;
 	uint64_t end;
+	/* What it runs, if that was started under the host's root; else NULL. */
+	const struct held_key *program;
 };
 
 struct mapped_file {
@@ -38,7 +38,7 @@ typedef bool (*build_id_fn)(void *userdata, const char *path, struct build_id *r
 
 struct file_source {
 	struct loader *loader;
-	/* The rest is set for a recording, whose files are found by build id and waited for. */
+	/* These four are set for a recording, whose files are found by build id and waited for. */
 	build_id_fn build_id;
 	void *userdata;
 	const char *symfs;
@@ -48,11 +48,15 @@ struct file_source {
 	 * taken if it is the very inode that was mapped, unwritten since then.
 	 */
 	const int64_t *recorded_here;
+	/* For sampling a whole machine: as in held_files_init(). */
+	uint64_t host_mount;
+	volatile struct familiar_programs *familiar;
 };
 
 struct file_set {
 	struct file_source source;
 	struct hashmap recent; /* files that further mappings may share */
+	struct held_files held;
 	struct hashmap loading;
 	struct hashmap failed; /* attempts, all of which are forgotten at one time */
 	uint64_t failed_until;
@@ -78,6 +82,8 @@ void file_set_load(struct file_set *set, struct mapped_file *file, const struct 
 
 /* Takes the loader's answers. True if there were any. */
 bool file_set_poll(struct file_set *set);
+
+struct held_key mapped_file_key(const struct mapped_file *file);
 
 struct mapped_file *mapped_file_ref(struct mapped_file *file);
 void mapped_file_unref(struct mapped_file *file);

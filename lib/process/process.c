@@ -61,6 +61,7 @@ struct process *table_start_process(struct process_table *table, uint64_t pid,
 	if (process && before) {
 		process->parent = before->pid == pid ? before->parent : before->pid;
 		process->cgroup_is_legacy = before->cgroup_is_legacy;
+		process->cgroup_refreshed = before->cgroup_refreshed;
 		replace_text(&process->cgroup, before->cgroup);
 	}
 	retire_process(table, pid);
@@ -190,6 +191,7 @@ int process_table_new(const struct process_options *options, struct process_tabl
 		.processes =
 			hashmap_make(sizeof(uint64_t), sizeof(struct process_entry), THREADS_MAX),
 		.threads = hashmap_make(sizeof(uint32_t), sizeof(struct thread), THREADS_MAX),
+		.suspects = hashmap_make(sizeof(uint64_t), sizeof(struct suspect), SUSPECTS_MAX),
 		.cgroups = cgroup_paths_make(),
 		.mapping_budget = MAPPINGS_MAX,
 	};
@@ -205,6 +207,8 @@ void process_table_free(struct process_table *table)
 	process_table_forget(table);
 	cgroup_paths_deinit(&table->cgroups);
 	identity_unref(table->untracked);
+	hashmap_deinit(&table->suspects);
+	free(table->notes);
 	free(table);
 }
 

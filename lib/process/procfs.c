@@ -1,6 +1,7 @@
 #include "process/procfs.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 
@@ -115,6 +116,19 @@ char *procfs_exe(uint32_t pid, uint32_t tid)
 	ssize_t length = readlink(thread_path(pid, tid, "exe").text, target, sizeof(target));
 
 	return length > 0 ? strndup(target, length) : NULL;
+}
+
+bool procfs_runs_no_program(uint32_t pid)
+{
+	char path[32], first;
+	struct stat threads;
+
+	snprintf(path, sizeof(path), "/proc/%u/exe", pid);
+	if (readlink(path, &first, 1) >= 0 || errno != ENOENT)
+		return false;
+	/* Other threads may outlive the main one. Each adds to the folder's two links. */
+	snprintf(path, sizeof(path), "/proc/%u/task", pid);
+	return stat(path, &threads) == 0 && threads.st_nlink <= 3;
 }
 
 char *procfs_comm(uint32_t pid, uint32_t tid)

@@ -71,7 +71,8 @@ struct running process_table_find(struct process_table *table, const struct samp
 	if (is_in_proc && uid == ID_UNKNOWN && sample->time > process->uid_refreshed + REFRESH_NSEC)
 		process_refresh_uid(process, sample->time);
 	if (is_in_proc && (!cgroup_known || uid == ID_UNKNOWN) &&
-	    sample->time > process->cgroup_refreshed + REFRESH_NSEC)
+	    sample->time > process->cgroup_refreshed + REFRESH_NSEC &&
+	    !table_knows_cgroup(table, process, sample->time))
 		process_refresh_cgroup(process, sample->time);
 
 	if (table->options.live && process->lacks_mappings && !exited &&

@@ -10,8 +10,10 @@
 #include <bpf/bpf_helpers.h>
 
 #include "goroutine.bpf.h"
+#include "kernel-types.bpf.h"
 #include "python.bpf.h"
 #include "record/stack-chunk.h"
+#include "watch.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -24,77 +26,6 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define PAGE 4096
 /* A top this near the stack pointer is taken to be that of the same stack. */
 #define STACK_SPAN_MAX (16 << 20)
-
-/* Only the fields that are used. libbpf finds their offsets in the running kernel. */
-#define KERNEL_TYPE __attribute__((preserve_access_index))
-
-#ifdef __TARGET_ARCH_x86
-#define USER32_CS 0x23
-
-/* ptrace's layout, and so fixed. */
-struct user_frame {
-	__u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax;
-	__u64 ip, cs, flags, sp, ss;
-};
-
-struct thread_struct {
-	unsigned long fsbase;
-} KERNEL_TYPE;
-#else
-#define PSR_MODE32_BIT 0x10
-
-struct user_frame {
-	__u64 x[31];
-	__u64 sp, ip, pstate;
-};
-
-struct thread_struct {
-	struct {
-		unsigned long tp_value;
-	} uw;
-} KERNEL_TYPE;
-#endif
-
-struct mm_struct {
-	unsigned long start_stack;
-} KERNEL_TYPE;
-
-struct kernfs_node {
-	const char *name;
-} KERNEL_TYPE;
-
-struct cgroup_subsys_state {
-	struct cgroup *cgroup;
-	struct cgroup_subsys_state *parent;
-} KERNEL_TYPE;
-
-struct cgroup {
-	struct cgroup_subsys_state self;
-	struct kernfs_node *kn;
-} KERNEL_TYPE;
-
-struct css_set {
-	struct cgroup *dfl_cgrp;
-} KERNEL_TYPE;
-
-struct task_struct {
-	unsigned int flags;
-	struct css_set *cgroups;
-	struct mm_struct *mm;
-	int *clear_child_tid;
-	struct robust_list_head *robust_list;
-	unsigned int in_execve : 1;
-	struct thread_struct thread;
-} KERNEL_TYPE;
-
-/* Newer kernels have moved that field. libbpf ignores the suffix. */
-struct futex_sched_data {
-	struct robust_list_head *robust_list;
-} KERNEL_TYPE;
-
-struct task_struct___grouped {
-	struct futex_sched_data futex;
-} KERNEL_TYPE;
 
 /* Set by the loader. */
 const volatile __u32 stack_limit = 65536;

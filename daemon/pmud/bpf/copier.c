@@ -2,13 +2,21 @@
 
 #include <bpf/libbpf.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 #include "copier.skel.h"
+
+/* The kernel's PROC_PID_INIT_INO. */
+#define FIRST_PID_NAMESPACE 0xEFFFFFFC
 
 struct copier {
 	struct copier_bpf *skeleton;
 	struct event_copier descriptors;
 	bool reads_python;
+	bool can_watch;
+	struct ring_buffer *notes;
+	struct process_table *recipient; /* during a delivery */
+	struct process_watch watch;
 };
 
 /* libbpf's log callback has no argument of ours. This is set only during copier_new(). */
@@ -79,6 +87,8 @@ static int load(struct copier *copier, uint32_t stack_size, size_t events,
 	program = copier->reads_python ? skeleton->progs.copy_stacks : skeleton->progs.copy_native;
 	(void)bpf_program__set_autoload(skeleton->progs.copy_stacks, copier->reads_python);
 	(void)bpf_program__set_autoload(skeleton->progs.copy_native, !copier->reads_python);
+	(void)bpf_program__set_autoload(skeleton->progs.watch_exec, copier->can_watch);
+	(void)bpf_program__set_autoload(skeleton->progs.watch_move, copier->can_watch);
 	skeleton->rodata->stack_limit = stack_size;
 	skeleton->rodata->has_exclusions = exclusion->count > 0;
 	r = bpf_map__set_max_entries(skeleton->maps.outputs, MAX(events, 1) * cpus);
@@ -115,11 +125,13 @@ int copier_new(uint32_t stack_size, size_t events, const struct exclusion *exclu
 				 STACK_COPY_MAX);
 	libbpf_set_print(forward_log);
 	current_log = log;
-	copier->reads_python = true;
-	r = load(copier, stack_size, events, exclusion);
-	if (r < 0) {
-		copier_bpf__destroy(TAKE_PTR(copier->skeleton));
-		copier->reads_python = false;
+	/* What the kernel refuses is left out: first the watch, then Python. */
+	r = -EAGAIN;
+	for (int attempt = 0; r < 0 && attempt < 3; attempt++) {
+		if (copier->skeleton)
+			copier_bpf__destroy(TAKE_PTR(copier->skeleton));
+		copier->can_watch = attempt < 1;
+		copier->reads_python = attempt < 2;
 		r = load(copier, stack_size, events, exclusion);
 	}
 	current_log = NULL;
@@ -131,6 +143,7 @@ int copier_new(uint32_t stack_size, size_t events, const struct exclusion *exclu
 
 void copier_free(struct copier *copier)
 {
+	ring_buffer__free(copier->notes);
 	if (copier->skeleton)
 		copier_bpf__destroy(copier->skeleton);
 	free(copier);
@@ -144,4 +157,40 @@ bool copier_reads_python(const struct copier *copier)
 const struct event_copier *copier_descriptors(const struct copier *copier)
 {
 	return &copier->descriptors;
+}
+
+static int take_note(void *userdata, void *note, UNUSED size_t size)
+{
+	const struct copier *copier = userdata;
+
+	process_table_add_note(copier->recipient, note);
+	return 0;
+}
+
+static void deliver_notes(void *userdata, struct process_table *table)
+{
+	struct copier *copier = userdata;
+
+	copier->recipient = table;
+	(void)ring_buffer__consume(copier->notes);
+}
+
+const struct process_watch *copier_start_watch(struct copier *copier)
+{
+	struct copier_bpf *skeleton = copier->skeleton;
+	int fd = bpf_map__fd(skeleton->maps.notes);
+	struct stat space;
+
+	/* Notes have the pids of the first namespace. Without held files no program is familiar. */
+	if (!copier->can_watch || stat("/proc/self/ns/pid", &space) < 0 ||
+	    space.st_ino != FIRST_PID_NAMESPACE || located_host_mount() == 0)
+		return NULL;
+	copier->notes = ring_buffer__new(fd, take_note, copier, NULL);
+	if (!copier->notes || copier_bpf__attach(skeleton) < 0) {
+		copier_bpf__detach(skeleton);
+		return NULL;
+	}
+	copier->watch =
+		(struct process_watch){ fd, &skeleton->bss->familiar, deliver_notes, copier };
+	return &copier->watch;
 }

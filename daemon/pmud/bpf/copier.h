@@ -3,6 +3,7 @@
 
 #include "event/event.h"
 #include "process/exclusion.h"
+#include "process/watch.h"
 
 struct copier;
 
@@ -23,3 +24,6 @@ bool copier_reads_python(const struct copier *copier);
 
 /* For event_options.copier. */
 const struct event_copier *copier_descriptors(const struct copier *copier);
+
+/* Attaches the programs that watch execs, once. NULL where they cannot be had or cannot help. */
+const struct process_watch *copier_start_watch(struct copier *copier);

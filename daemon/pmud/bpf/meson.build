@@ -43,6 +43,6 @@ copier_dep = declare_dependency(
   link_with: static_library(
     'copier',
     ['copier.c', copier_skeleton],
-    dependencies: [event_dep, libbpf],
+    dependencies: [event_dep, process_dep, libbpf],
   ),
 )

@@ -201,8 +201,7 @@ static void test_every_request_has_one_answer(UNUSED void **state)
 	};
 	static const char *const paths[] = { "lib.so", "text" };
 	AUTO_LOADER *loader = make_loader(NULL, 0);
-	struct binary *answers[COUNT] = { 0 }, *binary;
-	uint64_t cookie;
+	struct binary *answers[COUNT] = { 0 };
 
 	copy_fixture("fixture", "lib.so");
 	write_file("text", "#!/bin/sh\n", 10);
@@ -213,9 +212,9 @@ static void test_every_request_has_one_answer(UNUSED void **state)
 	}
 	for (size_t taken = 0; taken < COUNT;) {
 		assert_int_equal(poll(&(struct pollfd){ loader_fd(loader), POLLIN, 0 }, 1, -1), 1);
-		for (; loader_take(loader, &cookie, &binary); taken++) {
-			REQUIRE(cookie < COUNT && !answers[cookie]);
-			answers[cookie] = binary;
+		for (struct loader_answer answer; loader_take(loader, &answer); taken++) {
+			REQUIRE(answer.cookie < COUNT && !answers[answer.cookie]);
+			answers[answer.cookie] = answer.binary;
 		}
 	}
 	assert_int_equal(binary_info(answers[0])->flags, 0);
@@ -394,7 +393,8 @@ static void test_truncated_files(UNUSED void **state)
 	copy_fixture("fixture", "lib.so");
 
 	AUTO_BINARY *whole = load(loader, live_request("lib.so"));
-	uint64_t address = 0, cookie;
+	uint64_t address = 0;
+	struct loader_answer answer;
 
 	/* Tables do not depend on the file. */
 	REQUIRE(truncate("lib.so", 0) == 0);
@@ -413,8 +413,9 @@ static void test_truncated_files(UNUSED void **state)
 		REQUIRE(loader_submit(loader, &request, 0) == 0);
 		usleep(round * round * 20);
 		REQUIRE(truncate("lib.so", round % 4 * 4 * KIB) == 0);
-		while (!loader_take(loader, &cookie, &binary))
+		while (!loader_take(loader, &answer))
 			poll(&(struct pollfd){ loader_fd(loader), POLLIN, 0 }, 1, -1);
+		binary = answer.binary;
 		for (uint64_t at = 0; at < 2 * address; at++)
 			if (binary_function(binary, at).name)
 				assert_string_equal(name_at(binary, at), name_at(whole, at));
