@@ -11,6 +11,7 @@ enum predictor {
 	PREDICT_ABOVE, /* the record before: sorted keys, ids handed out in order */
 	PREDICT_RATIO, /* a multiple of an earlier column: weight and count, tid and pid */
 	PREDICT_ID,    /* the record's own id: a stack's parent is mostly the entry before it */
+	PREDICT_TREE,  /* that id for a parent among these records, else the last that was not */
 	N_PREDICTORS,
 };
 
@@ -51,6 +52,18 @@ struct source {
 	uint64_t *values; /* of that column */
 };
 
+/* New stacks are chains that hang from older ones, and come in the order of those. */
+static uint64_t tree_residual(const struct source *source, size_t index)
+{
+	uint64_t parent = source->values[index];
+
+	if (parent >= source->first)
+		return (source->first + index - 1 - parent) * 2;
+	while (index > 0 && source->values[index - 1] >= source->first)
+		index--;
+	return (parent - (index > 0 ? source->values[index - 1] : 0)) * 2 + 1;
+}
+
 /* `ret` may be source->values + start. */
 static void find_residuals(const struct source *source, const struct coding *coding, size_t start,
 			   size_t count, uint64_t *ret)
@@ -68,6 +81,8 @@ static void find_residuals(const struct source *source, const struct coding *cod
 			ret[i] = zigzag(values[i] - multiple(others[i], coding->ratio));
 		else if (coding->predictor == PREDICT_ID)
 			ret[i] = zigzag(values[i] - (source->first + start + i));
+		else if (coding->predictor == PREDICT_TREE)
+			ret[i] = tree_residual(source, start + i);
 		else
 			ret[i] = values[i];
 	}
@@ -133,7 +148,7 @@ static uint64_t mean_ratio(const struct source *source, size_t other)
 static struct coding choose_coding(const struct source *source)
 {
 	const struct layout *layout = source->list->layout;
-	struct coding tried[6] = { { .predictor = PREDICT_NOTHING },
+	struct coding tried[7] = { { .predictor = PREDICT_NOTHING },
 				   { .predictor = PREDICT_ABOVE },
 				   { .predictor = PREDICT_ID } };
 	size_t n = 3, best = 0, left = source->column - 1, count_column = 0;
@@ -142,6 +157,8 @@ static struct coding choose_coding(const struct source *source)
 	while (count_column < source->column &&
 	       layout->columns[count_column].offset != layout->key_size)
 		count_column++;
+	if (source->first > 0 && layout->columns[source->column].kind == KIND_STACK)
+		tried[n++] = (struct coding){ .predictor = PREDICT_TREE };
 	if (source->column > 0)
 		tried[n++] = (struct coding){ PREDICT_RATIO, left, .ratio = 1 << RATIO_SHIFT };
 	if (count_column < source->column) {
@@ -229,7 +246,7 @@ struct column_reader {
 	struct coding coding;
 	const uint8_t *planes;
 	uint64_t limit; /* the highest value allowed */
-	uint64_t above; /* the last value of the batch before */
+	uint64_t above; /* what the next batch is predicted from */
 	bool constant;  /* the latest batch has one value, as long runs do in a sorted table */
 	uint64_t values[BATCH]; /* of that batch; the rest of a short one repeats its first */
 };
@@ -279,6 +296,8 @@ static bool start_decoding(struct decoder *decoder, struct cursor *input,
 		const struct column *column = &decoder->layout->columns[i];
 		struct column_reader *reader = &decoder->readers[i];
 
+		if (codings[i].predictor == PREDICT_TREE && decoder->first == 0)
+			return false;
 		reader->coding = codings[i];
 		reader->planes = cursor_take_array(input, codings[i].width, decoder->count);
 		reader->limit = column->kind != KIND_NUMBER
@@ -374,10 +393,11 @@ static inline void read_differences(const struct planes *planes, const struct co
 				    uint64_t *restrict ret)
 {
 	const uint64_t scale = coding->scale;
+	bool zigzagged = coding->predictor != PREDICT_NOTHING && coding->predictor != PREDICT_TREE;
 	uint32_t half[BATCH];
 
 	join_planes(planes->first, planes->stride, planes->width, half);
-	if (is_narrow(planes, coding) && coding->predictor != PREDICT_NOTHING) {
+	if (is_narrow(planes, coding) && zigzagged) {
 		for (size_t i = 0; i < BATCH; i++)
 			ret[i] = (int64_t)unzigzag_narrow(half[i]);
 		return;
@@ -393,7 +413,7 @@ static inline void read_differences(const struct planes *planes, const struct co
 	if (scale != 1)
 		for (size_t i = 0; i < BATCH; i++)
 			ret[i] *= scale;
-	if (coding->predictor != PREDICT_NOTHING)
+	if (zigzagged)
 		for (size_t i = 0; i < BATCH; i++)
 			ret[i] = unzigzag(ret[i]);
 }
@@ -416,6 +436,13 @@ static inline void add_predictions(const struct decoder *decoder, struct column_
 	else if (coding.predictor == PREDICT_ID)
 		for (size_t i = 0; i < BATCH; i++)
 			values[i] += id + i;
+	else if (coding.predictor == PREDICT_TREE)
+		for (size_t i = 0; i < BATCH; i++) {
+			uint64_t distance = (int64_t)values[i] >> 1, is_older = -(values[i] & 1);
+
+			above += distance & is_older;
+			values[i] = (above & is_older) | ((id + i - 1 - distance) & ~is_older);
+		}
 	reader->above = above;
 }
 

@@ -198,6 +198,21 @@ static void the_column_format_is_fixed(UNUSED void **state)
 	}
 }
 
+static void the_coding_of_parents_is_fixed(UNUSED void **state)
+{
+	static const uint8_t bytes[] = { 1, 4, 1, 1, 7, 0, 2, 9, 0, 1 };
+	static const uint32_t limits[N_KINDS] = { [KIND_STACK] = 99 };
+	static const struct stack stacks[] = { { 3, 0 }, { 20, 0 }, { 20, 0 },
+					       { 7, 0 }, { 23, 0 }, { 7, 0 } };
+	struct cursor entries = cursor_make(bytes, sizeof(bytes)), rows = entries;
+	const struct layout *layout = &kind_layouts[KIND_STACK];
+	struct stack records[ARRAY_SIZE(stacks)];
+
+	assert_true(columns_decode(&entries, layout, 20, limits, records, ARRAY_SIZE(stacks)));
+	assert_memory_equal(records, stacks, sizeof(stacks));
+	assert_false(columns_decode(&rows, layout, 0, limits, records, ARRAY_SIZE(stacks)));
+}
+
 /* Many batches, and planes that are compressed one by one. */
 static void large_profiles_come_back(UNUSED void **state)
 {
@@ -312,6 +327,7 @@ int main(void)
 		cmocka_unit_test(ids_that_lead_nowhere_are_refused),
 		cmocka_unit_test(tables_decode_alone_from_a_prefix),
 		cmocka_unit_test(the_column_format_is_fixed),
+		cmocka_unit_test(the_coding_of_parents_is_fixed),
 		cmocka_unit_test(large_profiles_come_back),
 		cmocka_unit_test(a_sieve_keeps_the_rows_with_a_wanted_frame),
 		cmocka_unit_test(what_compresses_too_well_is_padded),
