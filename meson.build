@@ -35,6 +35,7 @@ subdir('contrib/completion')
 subdir('docs/man')
 if get_option('tests').allowed()
   subdir('tests')
+  subdir('contrib/bench/fleet')
   subdir('contrib/bench/history')
   subdir('contrib/bench/replay')
 endif

@@ -37,6 +37,7 @@ verbs = static_library(
     'export-stacks.c',
     'export-store.c',
     'face.c',
+    'fleet.c',
     'follow.c',
     'hardware.c',
     'health.c',

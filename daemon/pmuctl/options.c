@@ -9,6 +9,7 @@
 #include "base/timestamp.h"
 #include "config/config.h"
 #include "debuginfo/resolver.h"
+#include "fleet.h"
 #include "store-list.h"
 
 #define OPTIONS_MAX 128
@@ -25,6 +26,13 @@ static const struct verb_option common_options[] = {
 	{ "quiet", 'q', NULL, "Leave out warnings" },
 	{ "help", 'h', NULL, "Show this help" },
 	{ "version", 0, NULL, "Show the version" },
+	{ 0 },
+};
+
+static const struct verb_option fleet_options[] = {
+	{ "fleet", 0, "URL", "Ask the fleet whose ClickHouse is there, not a store" },
+	{ "credentials", 0, "FILE", "USER:PASSWORD for it (default: $PMUD_CREDENTIALS)" },
+	{ "ca-file", 0, "FILE", "Trust these authorities (default: $PMUD_CA_FILE)" },
 	{ 0 },
 };
 
@@ -93,6 +101,8 @@ static void describe_verb(struct output *out, const struct verb *verb)
 	if (verb->selects)
 		describe_options(out, "Selection (a repeated flag means OR, different flags AND):",
 				 selection_options);
+	if (verb->reads_fleet)
+		describe_options(out, "Fleet:", fleet_options);
 	describe_options(out, "Options of every verb:", common_options);
 }
 
@@ -197,6 +207,7 @@ static int split_words(struct invocation *call, const struct verb *const *verbs,
 
 	syntax_add(&syntax, common_options);
 	syntax_add(&syntax, selection_options);
+	syntax_add(&syntax, fleet_options);
 	for (size_t i = 0; verbs[i]; i++)
 		syntax_add(&syntax, verbs[i]->options);
 	while (r >= 0 && !(call->verb && call->verb->runs_command && call->n_arguments > 0) &&
@@ -238,7 +249,8 @@ static int check_usage(const struct invocation *call, struct error *err)
 			return error_set(err, -EINVAL, "'%s' works on one store; give --store once",
 					 verb->name);
 		if (!find_option(common_options, name) && !find_option(verb->options, name) &&
-		    !(verb->selects && find_option(selection_options, name)))
+		    !(verb->selects && find_option(selection_options, name)) &&
+		    !(verb->reads_fleet && find_option(fleet_options, name)))
 			return error_set(err, -EINVAL,
 					 "--%s does not apply to '%s'; see 'pmuctl --help'", name,
 					 verb->name);
@@ -381,6 +393,8 @@ int invocation_parse(struct invocation *call, const struct verb *const *verbs, i
 	r = check_usage(call, err);
 	if (r >= 0)
 		r = read_common(call, err);
+	if (r >= 0 && call->verb->reads_fleet)
+		r = fleet_check_options(call, err);
 	if (r >= 0 && call->verb->selects)
 		r = option_selection(call, err);
 	if (r >= 0 && (call->verb->selects || call->verb->runs_command))
@@ -537,6 +551,8 @@ bool invocation_names_store(const struct invocation *call)
 
 int invocation_open_source(const struct invocation *call, struct source **ret, struct error *err)
 {
+	if (call->verb->reads_fleet && option_value(call, "fleet"))
+		return fleet_open(call, ret, err);
 	if (reads_stores(call->verb))
 		return store_list_open(call, "store", ret, err);
 	return source_open_store(call->store, &call->out->notifier, ret, err);

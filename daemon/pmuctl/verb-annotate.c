@@ -285,6 +285,7 @@ const struct verb verb_annotate = {
 	.name = "annotate",
 	.summary = "Show a function's source and instructions, with what was counted at each",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "limit", 'n', "N", "Show at most N functions (default: 10; 0: all)" },

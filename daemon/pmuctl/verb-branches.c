@@ -249,6 +249,7 @@ const struct verb verb_branches = {
 	.name = "branches",
 	.summary = "Show hot and mispredicted branches, targets and blocks",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "by", 0, "KEY[,KEY]", "Group by symbol, address, type, unit, pid..." },

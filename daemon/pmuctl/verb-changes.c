@@ -174,6 +174,7 @@ const struct verb verb_changes = {
 	.name = "changes",
 	.summary = "Find when a function's or a unit's cost stepped or spiked",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "limit", 'n', "N", "Show this many rows; 0 for all" },

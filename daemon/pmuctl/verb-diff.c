@@ -370,6 +370,7 @@ const struct verb verb_diff = {
 	.name = "diff",
 	.summary = "Show what differs between two times, builds, units, hosts or stores",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "split", 0, "TIME",

@@ -183,6 +183,7 @@ const struct verb verb_export = {
 	.name = "export",
 	.summary = "Write the selected samples for another tool",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "format", 0, "FORMAT",

@@ -405,6 +405,7 @@ const struct verb verb_memory = {
 	.name = "memory",
 	.summary = "Show where loads were served from, and contended cache lines",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "by", 0, "KEY[,KEY]",

@@ -436,6 +436,7 @@ const struct verb verb_query = {
 	.name = "query",
 	.summary = "Show where the time went; with --symbol, all about a function",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "by", 0, "KEY[,KEY]",

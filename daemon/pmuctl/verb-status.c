@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "counters.h"
 #include "executables.h"
+#include "fleet.h"
 #include "health.h"
 #include "metrics.h"
 #include "present.h"
@@ -353,6 +354,8 @@ static int run_status(struct invocation *call, struct error *err)
 
 	if (r < 0)
 		return r;
+	if (option_value(call, "fleet"))
+		return fleet_status(call, err);
 	if (format == FORMAT_PROMETHEUS && call->out->json_mode != JSON_OFF)
 		return error_set(err, -EINVAL, "--format prometheus does not go with --json");
 	r = store_list_read(&stores, call, "store", err);
@@ -373,9 +376,12 @@ static int run_status(struct invocation *call, struct error *err)
 const struct verb verb_status = {
 	.name = "status",
 	.summary = "Show what pmud samples, its cost, and what the store holds",
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "format", 0, "FORMAT", "text, or prometheus for a textfile collector" },
+			{ "quiet-after", 0, "SPAN",
+			  "With --fleet: when a host counts as quiet (20min)" },
 			{ 0 },
 		},
 	.run = run_status,

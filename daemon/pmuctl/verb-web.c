@@ -75,6 +75,7 @@ static int run_web(struct invocation *call, struct error *err)
 const struct verb verb_web = {
 	.name = "web",
 	.summary = "Serve flame graphs and the other views to a browser",
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ "listen", 0, "ADDRESS",

@@ -35,6 +35,7 @@ struct verb {
 	size_t min_arguments;
 	size_t max_arguments;
 	bool selects;                      /* takes the selection flags */
+	bool reads_fleet;                  /* takes --fleet instead of --store */
 	bool runs_command;                 /* its first argument ends the options */
 	const struct verb_option *options; /* ends with an empty one; may be NULL */
 	/* The exit status, or a negative errno: then `err` is all that the user sees. */

@@ -282,6 +282,8 @@ static void mark_stacks(struct query *query)
 	uint32_t count = dictionary_count(dictionary, KIND_STACK);
 	uint8_t *marks = query->segment.stack_marks;
 
+	/* A source may give stack 0 to the samples whose frames all fail the filters. */
+	marks[0] = query->needs.by_binary ? 0 : MATCH_SCOPE;
 	for (uint32_t id = 1; id < count; id++) {
 		const struct stack *stack = dictionary_stack(dictionary, id);
 
@@ -342,7 +344,9 @@ int query_settle_globs(struct query *query, struct error *err)
 		query->globs[i] = strpbrk(filter->values[i], "*?[");
 		any = any || query->globs[i];
 	}
+	query->needs.names_only = true;
 	r = any ? query_scan(query, find_literal_symbols, query, err) : 0;
+	query->needs.names_only = false;
 	hashmap_deinit(&query->symbols);
 	return r;
 }

@@ -28,6 +28,7 @@ query_dep = declare_dependency(
       'machines.c',
       'memory.c',
       'naming.c',
+      'needs.c',
       'noise.c',
       'outlines.c',
       'place.c',

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "query/excerpt.h"
 #include "query/group.h"
+#include "query/needs.h"
 #include "query/tiers.h"
 
 /* Set in a remembered answer, so that 0 can mean "not asked yet". */
@@ -25,8 +26,7 @@ static void leave_segment(struct query *query)
 	memset(&query->segment, 0, sizeof(query->segment));
 }
 
-static int enter_segment(struct query *query, const struct dictionary *dictionary,
-			 struct error *err)
+int query_enter_segment(struct query *query, const struct dictionary *dictionary, struct error *err)
 {
 	typeof(query->segment) *segment = &query->segment;
 	size_t frames = dictionary_count(dictionary, KIND_FRAME);
@@ -94,6 +94,14 @@ static uint32_t task_misses(const struct query *query, uint32_t id)
 	return misses;
 }
 
+bool query_takes_task(struct query *query, uint32_t task)
+{
+	uint32_t misses = task_misses(query, task) & ~MISSES_KNOWN;
+
+	query->hits |= ~misses & TASK_KEYS;
+	return misses == 0;
+}
+
 bool query_selects(struct query *query, const struct row_context *context)
 {
 	const struct selection *selection = &query->selection;
@@ -146,6 +154,14 @@ static struct event_key keep_event(struct query *query, uint32_t id)
 	};
 }
 
+bool query_chose_event(struct query *query, uint32_t id)
+{
+	struct event_key key = keep_event(query, id);
+	const struct event_summary *event = hashmap_find(&query->events, &key);
+
+	return event && event->chosen;
+}
+
 /* Takes in a block's totals. False if it has no chosen event. */
 static bool enter_block(struct query *query, const struct block *block)
 {
@@ -181,11 +197,8 @@ struct scan {
 	struct sieve sieve;
 };
 
-static bool is_of_selected_host(struct query *query, const struct stored_block *stored)
+bool query_takes_host(struct query *query, const struct dictionary *dictionary, uint32_t host)
 {
-	const struct dictionary *dictionary = stored->dictionary;
-	uint32_t host = stored->block->host;
-
 	if (selection_accepts_host(&query->selection, dictionary, host)) {
 		query->hits |= HOST_KEYS | HIT_HOST;
 		return true;
@@ -207,9 +220,11 @@ static int prepare_sieve(void *userdata, const struct stored_block *stored, stru
 	struct query *query = scan->query;
 	struct sieve *sieve = &scan->sieve;
 	bool is_new = stored->new_dictionary || stored->dictionary != query->segment.dictionary;
-	int r = is_new ? enter_segment(query, stored->dictionary, err) : 0;
+	int r = is_new ? query_enter_segment(query, stored->dictionary, err) : 0;
 
-	sieve->marks = is_of_selected_host(query, stored) ? query->segment.frame_marks : NULL;
+	sieve->marks = query_takes_host(query, stored->dictionary, stored->block->host)
+			       ? query->segment.frame_marks
+			       : NULL;
 	sieve->wanted = MATCH_ALL;
 	sieve->tables = query->sifted_tables;
 	/* Any of a window's accesses may share a cache line with one that matches. */
@@ -227,14 +242,14 @@ static int scan_block(void *userdata, const struct stored_block *stored, struct 
 
 	if (dictionary != query->segment.dictionary ||
 	    (stored->new_dictionary && !stored->sifted)) {
-		int r = enter_segment(query, dictionary, err);
+		int r = query_enter_segment(query, dictionary, err);
 
 		if (r < 0)
 			return r;
 	}
 	query->segment.block = stored->block;
 	query->segment.tier = stored->tier;
-	if (!is_of_selected_host(query, stored))
+	if (!query_takes_host(query, stored->dictionary, stored->block->host))
 		return 0;
 	if (query->surveyed && !enter_block(query, stored->block))
 		return 0;
@@ -261,9 +276,10 @@ static int scan_tables(struct query *query, unsigned tables, query_visit_fn visi
 	    (query->sifted_tables || query->sifts_calls))
 		query->blocks.sieve = &scan.sieve;
 
-	int r = query->excerpt
-			? excerpt_scan(query->excerpt, scan_block, &scan, err)
-			: source_scan(query->source, &query->blocks, NULL, scan_block, &scan, err);
+	struct scan_needs needs = needs_of_scan(query);
+	int r = query->excerpt ? excerpt_scan(query->excerpt, scan_block, &scan, err)
+			       : source_scan(query->source, &query->blocks, &needs, scan_block,
+					     &scan, err);
 
 	query->blocks.sieve = NULL;
 	if (!query->excerpt)
@@ -403,6 +419,7 @@ static int query_start(struct source *source, const struct selection *selection,
 		.selection = *selection,
 		.tables = tables,
 		.choice = choice,
+		.needs = needs_of_selection(selection),
 		.events = hashmap_make(sizeof(struct event_key), sizeof(struct event_summary),
 				       HASHMAP_LIMIT_MAX),
 		.hosts = hashmap_make(sizeof(uint32_t), sizeof(uint32_t), HASHMAP_LIMIT_MAX),

@@ -40,6 +40,7 @@ struct query {
 	struct machines machines;
 	struct coverage coverage;
 	struct steps steps;
+	struct scan_needs needs;       /* a view may change it for its scans */
 	struct store_selection blocks; /* the range and the tiers to read */
 	bool lacks_windows;            /* it needs them, and part of the range has none left */
 
@@ -154,6 +155,13 @@ uint32_t query_keep(struct query *query, enum kind kind, uint32_t id);
 
 /* The CPU time that a row stands for; NAN, which spreads through sums, if unknown. */
 double query_cpu_seconds(const struct query *query, const struct sample_row *row);
+
+/* For needs.c: the scan's own steps, which also note what was hit. */
+int query_enter_segment(struct query *query, const struct dictionary *dictionary,
+			struct error *err);
+bool query_takes_host(struct query *query, const struct dictionary *dictionary, uint32_t host);
+bool query_takes_task(struct query *query, uint32_t task);
+bool query_chose_event(struct query *query, uint32_t id);
 
 /* For query_new(): decides which values of --symbol are patterns. */
 int query_settle_globs(struct query *query, struct error *err);

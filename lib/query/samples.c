@@ -376,6 +376,29 @@ static enum outline_parts choose_outline(struct collection *collection)
 		       : OUTLINE_FUNCTIONS;
 }
 
+static void narrow_needs(const struct collection *collection, struct scan_needs *needs)
+{
+	const struct selection *selection = &collection->query->selection;
+	bool stacks = selection_filters_frames(selection) || collection->gaps_by_stack;
+
+	needs->keys = 0;
+	for (size_t i = 0; i < collection->count; i++) {
+		const struct breakdown *breakdown = collection->breakdowns[i];
+
+		for (size_t j = 0; j < breakdown->grouping.count; j++)
+			needs->keys |= KEY_BIT(breakdown->grouping.keys[j]);
+		if (breakdown->visit)
+			needs->keys |= TASK_KEYS | HOST_KEYS;
+		stacks |= breakdown->visit || breakdown->functions || !goes_by_context(breakdown);
+	}
+	needs->stackless = !stacks;
+	needs->weightless = collection->sums.time_unit != 0 && collection->by_leaf == 0 &&
+			    !(needs->keys & KEY_BIT(KEY_EVENT));
+	/* Addresses stand in for stacks only where none of a function's samples is left out. */
+	if (collection->by_leaf != 0)
+		needs->filtered &= ~KIND_BIT(KIND_FRAME);
+}
+
 static void tell_of_weights(const struct collection *collection)
 {
 	const struct notifier *notifier = source_notifier(collection->query->source);
@@ -399,6 +422,7 @@ int samples_collect(struct query *query, struct breakdown *const *breakdowns, si
 		    struct sample_sums *ret, struct error *err)
 {
 	struct collection collection = { .query = query, .breakdowns = breakdowns, .count = count };
+	struct scan_needs needs = query->needs;
 	int r;
 
 	find_measure(&collection);
@@ -408,7 +432,9 @@ int samples_collect(struct query *query, struct breakdown *const *breakdowns, si
 	if (query->blocks.stacks_only)
 		query->blocks.outline = choose_outline(&collection);
 	query->sifts_calls = query->blocks.outline == OUTLINE_FUNCTIONS_AND_CALLS;
+	narrow_needs(&collection, &query->needs);
 	r = query_scan(query, collect_block, &collection, err);
+	query->needs = needs;
 	query->sifts_calls = false;
 	query->blocks.outline = OUTLINE_NOTHING;
 	tell_of_weights(&collection);

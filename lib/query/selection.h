@@ -31,6 +31,7 @@ enum key {
 };
 
 #define KEY_BIT(key) (1U << (key))
+#define TASK_KEYS ((KEY_BIT(KEY_NAMESPACE + 1) - 1) & ~KEY_BIT(KEY_CPU))
 #define HOST_KEYS (KEY_BIT(KEY_HOSTNAME) | KEY_BIT(KEY_HOST) | KEY_BIT(KEY_LABEL))
 
 /* As in flags and JSON. */

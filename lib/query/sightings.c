@@ -62,8 +62,12 @@ static int scan_block(void *userdata, const struct block *block, struct error *e
 int query_sightings(struct query *query, struct hashmap *ret, struct error *err)
 {
 	struct sighting_scan scan = { .query = query, .sightings = MAP_OF(struct sighting) };
+
+	query->needs.each_block = true;
+
 	int r = query_scan(query, scan_block, &scan, err);
 
+	query->needs.each_block = false;
 	*ret = scan.sightings;
 	return r;
 }

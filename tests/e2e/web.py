@@ -48,13 +48,15 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def serve(store: Path, *flags: str) -> Iterator[Server]:
-    command = [str(PMUCTL), "web", "--json", "--store", str(store), *flags]
+def serve(store: Path | str, *flags: str) -> Iterator[Server]:
+    """A text is a fleet's URL."""
+    source = "--store" if isinstance(store, Path) else "--fleet"
+    command = [str(PMUCTL), "web", "--json", source, str(store), *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         try:
             answer = json.loads(process.stdout.readline())
-            yield Server(process, store, answer["url"], answer["token"])
+            yield Server(process, Path(store), answer["url"], answer["token"])
         finally:
             process.terminate()
         assert process.stdout.read() == ""

@@ -218,6 +218,7 @@ static int run_flame(struct invocation *call, struct error *err)
 const struct verb verb_flame = {
 	.name = "flame",
 	.selects = true,
+	.reads_fleet = true,
 	.options = (const struct verb_option[]){ { .name = "by", .value = "KEY" }, { 0 } },
 	.run = run_flame,
 };
@@ -225,6 +226,7 @@ const struct verb verb_flame = {
 const struct verb verb_flame_diff = {
 	.name = "flame-diff",
 	.selects = true,
+	.reads_fleet = true,
 	.options =
 		(const struct verb_option[]){
 			{ .name = "by", .value = "KEY" },

@@ -120,13 +120,16 @@ static enum MHD_Result take_parameter(void *userdata, UNUSED enum MHD_ValueKind 
 }
 
 /* As they were named, so that each answer has the stores that a folder holds by then. */
-static void add_stores(struct buffer *words, const struct invocation *call)
+static void add_source(struct buffer *words, const struct invocation *call)
 {
-	if (!option_value(call, "store"))
+	static const char *const names[] = { "store", "fleet", "credentials", "ca-file" };
+
+	if (!option_value(call, "store") && !option_value(call, "fleet"))
 		words_add_option(words, "store", call->store);
 	for (size_t i = 0; i < call->n_options; i++)
-		if (streq(call->options[i].name, "store"))
-			words_add_option(words, "store", call->options[i].value);
+		for (size_t j = 0; j < ARRAY_SIZE(names); j++)
+			if (streq(call->options[i].name, names[j]))
+				words_add_option(words, names[j], call->options[i].value);
 }
 
 static int ask(struct server *server, struct MHD_Connection *connection, const struct verb *verb,
@@ -137,7 +140,7 @@ static int ask(struct server *server, struct MHD_Connection *connection, const s
 	struct buffer *words = &question->words;
 
 	buffer_append(words, verb->name, strlen(verb->name) + 1);
-	add_stores(words, server->call);
+	add_source(words, server->call);
 	words_add_option(words, "json", "short");
 	words_add_option(words, "quiet", NULL);
 	if (server->symfs && verb->selects)

@@ -100,8 +100,9 @@ function showFailure(error) {
   fill(main, message);
 }
 
-/** @param {{store: string, running: boolean, stores?: {store: string}[]}} status */
-function showStatus({ store, running, stores }) {
+/** @param {{store: string, running: boolean, stores?: {store: string}[], fleet?: string}} status */
+function showStatus({ store, running, stores, fleet }) {
+  if (fleet) store = fleet;
   if (stores) store = stores.length === 1 ? stores[0].store : `${stores.length} stores`;
   fill(byId("store"), running ? `${store} · recording` : store);
 }
