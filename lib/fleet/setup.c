@@ -7,7 +7,7 @@
 /* A server expires each table when it gets to it, and counts must never lose their names. */
 #define ENTRY_EXTRA_DAYS 3
 /* As the server prints it. */
-#define TTL_FORMAT "TTL toDateTime(day, 'UTC') + toIntervalDay(%u)"
+#define TTL_START "TTL toDateTime(day, 'UTC') + toIntervalDay("
 
 static const char *const tables[] = { "counts", "objects", "frames", "stacks",
 				      "tasks",  "events",  "hosts" };
@@ -45,39 +45,29 @@ static uint32_t lifetime_days(size_t table, uint32_t keep_days)
 
 /* ---- Asking ---- */
 
-static int read_number(void *userdata, struct cursor *row, struct error *err)
-{
-	struct buffer *numbers = userdata;
-	uint64_t number = cursor_u64(row);
+/* The names in a query are identifiers, which are short. */
+#define QUERY_SIZE 1024
 
-	buffer_append(numbers, &number, sizeof(number));
-	return numbers->failed ? error_oom(err) : 0;
+static int read_number(void *userdata, struct cursor *row, UNUSED struct error *err)
+{
+	*(uint64_t *)userdata = cursor_u64(row);
+	return 0;
 }
 
-/* `format` continues a query with one UInt64 column, whose values are added to `numbers`. */
+/* `format` is what follows SELECT in a query that gives one UInt64. */
 PRINTF(4, 5)
-static int ask(const struct server *server, struct buffer *numbers, struct error *err,
-	       const char *format, ...)
+static int ask(const struct server *server, uint64_t *ret, struct error *err, const char *format,
+	       ...)
 {
-	CLEANUP(buffer_deinit) struct buffer sql = { 0 };
-	char text[1024]; /* the names in it are identifiers, and so are short */
+	char sql[QUERY_SIZE] = FLEET_SELECT ", ";
+	size_t start = strlen(sql);
 	va_list arguments;
 
 	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
+	vsnprintf(sql + start, sizeof(sql) - start, format, arguments);
 	va_end(arguments);
-	buffer_print(&sql, FLEET_SELECT ", %s", text);
-	return fleet_select_system(server->client, buffer_text(&sql), read_number, numbers, err);
+	return fleet_select_system(server->client, sql, read_number, ret, err);
 }
-
-#define ASK_NUMBER(server, ret, err, ...)                                         \
-	({                                                                        \
-		CLEANUP(buffer_deinit) struct buffer numbers_ = { 0 };            \
-		int r_ = ask(server, &numbers_, err, __VA_ARGS__);                \
-		struct cursor first_ = cursor_make(numbers_.data, numbers_.size); \
-		*(ret) = cursor_u64(&first_);                                     \
-		r_;                                                               \
-	})
 
 static char *read_text(struct cursor *row)
 {
@@ -103,9 +93,9 @@ static bool engine_fits(const struct fleet_layout *layout, const char *engine, b
 
 static uint32_t ttl_days(const char *engine)
 {
-	const char *ttl = strstr(engine, " TTL toDateTime(day, 'UTC') + toIntervalDay(");
+	const char *ttl = strstr(engine, TTL_START);
 
-	return ttl ? strtoul(strstr(ttl, "Day(") + strlen("Day("), NULL, 10) : 0;
+	return ttl ? strtoul(ttl + strlen(TTL_START), NULL, 10) : 0;
 }
 
 /* Whether the table may stay as it is. */
@@ -157,16 +147,16 @@ static int read_table(void *userdata, struct cursor *row, struct error *err)
 
 static int examine_tables(struct server *server, struct error *err)
 {
-	CLEANUP(buffer_deinit) struct buffer sql = { 0 };
+	char sql[QUERY_SIZE];
 	const char *url = fleet_client_url(server->client);
 	const char *database = fleet_client_database(server->client);
 
-	buffer_print(&sql,
-		     FLEET_SELECT
-		     ", name, engine_full FROM system.tables WHERE database = '%s' ORDER BY name",
-		     database);
+	snprintf(sql, sizeof(sql),
+		 FLEET_SELECT
+		 ", name, engine_full FROM system.tables WHERE database = '%s' ORDER BY name",
+		 database);
 
-	int r = fleet_select_system(server->client, buffer_text(&sql), read_table, server, err);
+	int r = fleet_select_system(server->client, sql, read_table, server, err);
 
 	if (r < 0)
 		return r;
@@ -190,13 +180,12 @@ static int examine_cluster(const struct server *server, size_t n_given, struct e
 {
 	const char *url = fleet_client_url(server->client), *cluster = server->layout->cluster;
 	uint64_t members = 0, shards = 0;
-	int r = ASK_NUMBER(server, &members, err,
-			   "count() FROM system.clusters WHERE cluster = '%s'", cluster);
+	int r = ask(server, &members, err, "count() FROM system.clusters WHERE cluster = '%s'",
+		    cluster);
 
 	if (r >= 0)
-		r = ASK_NUMBER(server, &shards, err,
-			       "uniqExact(shard_num) FROM system.clusters WHERE cluster = '%s'",
-			       cluster);
+		r = ask(server, &shards, err,
+			"uniqExact(shard_num) FROM system.clusters WHERE cluster = '%s'", cluster);
 	if (r < 0)
 		return r;
 	if (members == 0)
@@ -221,8 +210,8 @@ static int examine_cluster(const struct server *server, size_t n_given, struct e
 static int examine(struct server *server, size_t n_given, struct error *err)
 {
 	uint64_t modern = 0;
-	int r = ASK_NUMBER(server, &modern, err,
-			   "count() FROM system.settings WHERE name = 'async_insert'");
+	int r = ask(server, &modern, err,
+		    "count() FROM system.settings WHERE name = 'async_insert'");
 
 	server->modern = modern > 0;
 	if (r >= 0)
@@ -282,7 +271,7 @@ static int check_members(const struct server *server, size_t n_shards, struct er
 {
 	const char *cluster = server->layout->cluster;
 	uint64_t complete = 0;
-	int r = ASK_NUMBER(
+	int r = ask(
 		server, &complete, err,
 		"count() FROM cluster('%s', 'system', 'tables') WHERE database = '%s' AND name = 'counts'",
 		cluster, fleet_client_database(server->client));
@@ -331,48 +320,51 @@ static int set_ttl(const struct server *server, size_t table, uint32_t days, str
 	return fleet_run(server->client, server->layout, err,
 			 "ALTER TABLE ${database}.%s${local}${on_cluster} MODIFY SETTING "
 			 "ttl_only_drop_parts = 1, materialize_ttl_recalculate_only = 1;"
-			 "ALTER TABLE ${database}.%s${local}${on_cluster} MODIFY " TTL_FORMAT ";",
+			 "ALTER TABLE ${database}.%s${local}${on_cluster} MODIFY " TTL_START "%u);",
 			 tables[table], tables[table], days);
 }
 
+/* Oldest first, by the server's clock. A replica may still list a day that it is about to drop. */
 static int drop_days(const struct server *server, size_t table, uint32_t days, uint64_t *dropped,
 		     struct error *err)
 {
-	CLEANUP(buffer_deinit) struct buffer expired = { 0 };
-	CLEANUP(buffer_deinit) struct buffer parts = { 0 };
 	const struct fleet_layout *layout = server->layout;
+	char parts[QUERY_SIZE / 4] = "system.parts";
+	uint64_t day = 0; /* as YYYYMMDD, which is also its partition's id */
 
 	if (layout->replicated)
-		buffer_print(&parts, "cluster('%s', 'system', 'parts')", layout->cluster);
-	else
-		buffer_print(&parts, "system.parts");
+		snprintf(parts, sizeof(parts), "cluster('%s', 'system', 'parts')", layout->cluster);
+	for (;; ++*dropped) {
+		uint64_t last = day;
+		int r = ask(server, &day, err,
+			    "toUInt64(toYYYYMMDD(max_date)) AS day FROM %s "
+			    "WHERE active AND database = '%s' AND table = '%s%s' AND day > %" PRIu64
+			    " AND toUInt32(max_date) + %u <= intDiv(toUInt32(now()), 86400) "
+			    "ORDER BY day LIMIT 1",
+			    parts, fleet_client_database(server->client), tables[table],
+			    layout->cluster ? "_local" : "", last, days);
 
-	int r = ask(server, &expired, err,
-		    "toUInt64(toYYYYMMDD(max_date)) AS day FROM %s "
-		    "WHERE active AND database = '%s' AND table = '%s%s' "
-		    "AND toUInt32(max_date) + %u <= intDiv(toUInt32(now()), 86400) GROUP BY day",
-		    buffer_text(&parts), fleet_client_database(server->client), tables[table],
-		    layout->cluster ? "_local" : "", days);
-	struct cursor cursor = cursor_make(expired.data, expired.size);
-
-	for (; r >= 0 && cursor.left > 0; ++*dropped)
-		r = fleet_run(
-			server->client, layout, err,
-			"ALTER TABLE ${database}.%s${local}${on_cluster} DROP PARTITION ID '%" PRIu64
-			"';",
-			tables[table], cursor_u64(&cursor));
-	return r;
+		if (r < 0 || day <= last)
+			return r;
+		r = fleet_run(server->client, layout, err,
+			      "ALTER TABLE ${database}.%s${local}${on_cluster} "
+			      "DROP PARTITION ID '%" PRIu64 "';",
+			      tables[table], day);
+		if (r < 0)
+			return r;
+	}
 }
 
 /* Should this be cut short, no shard's counts may be left to outlive another shard's entries. */
 static int expire(const struct servers *servers, struct fleet_outcome *outcome, struct error *err)
 {
 	uint32_t keep_days = outcome->info.keep_days;
-	bool longer = keep_days > servers->items[0].info.keep_days && !outcome->created;
+	uint32_t before = servers->items[servers->count - 1].ttl_days[COUNTS];
+	bool longer = before > 0 && before < lifetime_days(COUNTS, keep_days);
 	int r = 0;
 
 	for (size_t step = 0; r >= 0 && step < N_FLEET_TABLES; step++) {
-		size_t table = longer && outcome->expires_itself ? N_FLEET_TABLES - 1 - step : step;
+		size_t table = longer ? N_FLEET_TABLES - 1 - step : step;
 		uint32_t days = lifetime_days(table, keep_days);
 
 		for (size_t i = 0; r >= 0 && i < servers->count; i++)

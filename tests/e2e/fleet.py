@@ -158,12 +158,12 @@ class CurrentServer(Server):
             <host>127.0.0.1</host><port>{own}</port>
             </replica></shard></{CLUSTER}></remote_servers></clickhouse>"""
         )
-        self.set_user("<access_management>1</access_management>")
+        self.set_user("<access_management>1</access_management>", LIMITS)
 
-    def set_user(self, rights: str, settings: str = "") -> None:
+    def set_user(self, rights: str, settings: str) -> None:
         """Describes the one user, for the next start."""
         (self.folder / "users.xml").write_text(
-            f"""<clickhouse><profiles><default>{LIMITS}{settings}</default></profiles>
+            f"""<clickhouse><profiles><default>{settings}</default></profiles>
             <users><default><password/><profile>default</profile>{rights}</default></users>
             </clickhouse>"""
         )
