@@ -21,6 +21,7 @@ struct push {
 	struct spool spool;
 	struct notifier notifier;
 	bool quiet;
+	bool resumed; /* from the note of an earlier push */
 };
 
 static void push_deinit(struct push *push)
@@ -110,6 +111,7 @@ static int prepare(struct push *push, struct error *err)
 		return r;
 	if (!option_value(push->call, "resend"))
 		push_state_read(&push->state, &push->notifier);
+	push->resumed = !bookmark_is_new(&push->state.bookmark);
 	push->spool = (struct spool){
 		.store = settings->store,
 		.labels = buffer_text(&settings->labels),
@@ -162,6 +164,7 @@ static void set_result(const struct push *push)
 	const struct spool_report *report = &push->spool.report;
 	struct output *out = push->call->out;
 
+	json_set_bool(out->json, "resumed", push->resumed);
 	json_set_count(out->json, "blocks", report->blocks);
 	json_set_count(out->json, "windows", report->windows);
 	json_set_count(out->json, "bytes", fleet_client_bytes_sent(push->client));
@@ -184,6 +187,9 @@ static void print_result(const struct push *push)
 			     format_range(out, report->taken.start, report->taken.end));
 	else
 		output_print(out, STYLE_PLAIN, "Nothing to push.");
+	if (report->blocks > 0 && !push->resumed && !option_value(push->call, "resend"))
+		output_print(out, STYLE_PLAIN,
+			     " No earlier push was noted, so it started at the beginning.");
 	if (report->waiting.start != report->waiting.end)
 		output_print(out, STYLE_PLAIN,
 			     " Samples since %s wait for their five minutes to end.",

@@ -9,7 +9,7 @@ if not scdoc.found()
 endif
 
 python = find_program('python3')
-quoted_pages = files('../configuration.md', '../pmuctl.md', '../recording.md')
+quoted_pages = files('../configuration.md', '../pmuctl.md', '../push.md', '../recording.md')
 
 foreach name, section : {'pmuctl': '1', 'pmud.conf': '5', 'pmud': '8'}
   manual = name + '.' + section

@@ -30,6 +30,10 @@ before or after the verb; without a verb it shows the *status*.
 
 @page pmuctl.md Ranking and grouping
 
+# PUSHING TO A FLEET
+
+@page push.md What is sent
+
 # IN A TERMINAL
 
 @page pmuctl.md In a terminal

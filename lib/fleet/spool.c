@@ -191,13 +191,11 @@ static bool pass_expired(struct survey *survey)
 {
 	struct spool *spool = survey->spool;
 	const struct period *oldest = survey->periods;
-	int64_t until = 0;
+	int64_t until = bookmark_expired_until(spool->bookmark);
 
-	if (!bookmark_is_reached(spool->bookmark))
+	if (until == 0 && !bookmark_is_reached(spool->bookmark))
 		notify(spool->notifier,
-		       "The store no longer reaches back to the last push: it was replaced or restored, or that history expired. What had not been pushed of it is missing.");
-	else
-		until = bookmark_expired_until(spool->bookmark);
+		       "The store no longer reaches back to the last push: it was replaced, restored or emptied. What had not been pushed by then is missing.");
 	if (survey->n_periods > 0 && is_remnant(survey, oldest))
 		memmove(survey->periods, survey->periods + 1,
 			--survey->n_periods * sizeof(*oldest));
