@@ -5,8 +5,6 @@
 #include "options.h"
 #include "web/worker.h"
 
-extern const struct verb verb_push;
-
 static const struct verb *const verbs[] = {
 	&verb_status, /* the default */
 	&verb_query,   &verb_branches, &verb_memory, &verb_annotate, &verb_counters, &verb_diff,

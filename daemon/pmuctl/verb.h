@@ -55,6 +55,7 @@ extern const struct verb verb_import;
 extern const struct verb verb_pause;
 extern const struct verb verb_resume;
 extern const struct verb verb_memory;
+extern const struct verb verb_push;
 extern const struct verb verb_query;
 extern const struct verb verb_record;
 extern const struct verb verb_sql;

@@ -141,22 +141,21 @@ static bool list_periods(struct survey *survey)
 /* ---- What can no longer be sent ---- */
 
 /*
- * Whether the daemon's oldest period may have lost its first windows. What is left would get
- * another id than the whole, which the fleet may have.
+ * Whether the period of the daemon's oldest part may have lost its first windows. What is left
+ * would get another id than the whole, which the fleet may have.
  */
-static bool is_remnant(const struct survey *survey, const struct period *period)
+static bool is_remnant(const struct survey *survey, const struct ledger_entry *first)
 {
-	const struct ledger_entry *first = period->entries;
+	int64_t period = fleet_period(first->time);
 	uint64_t length = (uint64_t)first->time.end - first->time.start;
 	/* A window ends a little after its time, so a whole period starts a little late. */
 	int64_t slack = (int64_t)MIN(length / count_windows(first) / 2, USEC_PER_SEC);
 
-	if (!first->of_daemon || first->first_serial == 1 ||
-	    first->time.start - slack <= period->start)
+	if (!first->of_daemon || first->first_serial == 1 || first->time.start - slack <= period)
 		return false;
 	LEDGER_FOREACH(entry, survey->ledger)
 		if (entry->of_daemon && entry->first_serial < first->first_serial &&
-		    entry->time.end > period->start)
+		    entry->time.end > period)
 			return true;
 	return first->windows.first > 0;
 }
@@ -190,18 +189,18 @@ static bool pass_coarse(struct survey *survey, const struct ledger_entry *oldest
 static bool pass_expired(struct survey *survey)
 {
 	struct spool *spool = survey->spool;
-	const struct period *oldest = survey->periods;
+	const struct ledger_entry *oldest = survey->parts;
 	int64_t until = bookmark_expired_until(spool->bookmark);
 
 	if (until == 0 && !bookmark_is_reached(spool->bookmark))
 		notify(spool->notifier,
 		       "The store no longer reaches back to the last push: it was replaced, restored or emptied. What had not been pushed by then is missing.");
-	if (survey->n_periods > 0 && is_remnant(survey, oldest))
+	if (survey->n_periods > 0 && is_remnant(survey, oldest)) {
+		oldest += survey->periods->count;
 		memmove(survey->periods, survey->periods + 1,
-			--survey->n_periods * sizeof(*oldest));
-	if (!pass_coarse(survey,
-			 survey->n_periods > 0 && oldest->entries->of_daemon ? oldest->entries
-									     : NULL,
+			--survey->n_periods * sizeof(*survey->periods));
+	}
+	if (!pass_coarse(survey, survey->n_periods > 0 && oldest->of_daemon ? oldest : NULL,
 			 &until))
 		return false;
 	if (until > 0)
