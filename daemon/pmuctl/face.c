@@ -268,15 +268,14 @@ static void print_matches(const struct report *report)
 static int print_hardware(const struct report *report, struct error *err)
 {
 	struct output *out = report->call->out;
-	struct query *query = NULL;
 	int r;
 
-	if (!report->hardware)
+	if (!report->hardware_errand)
 		return 0;
-	r = hardware_finish(report->hardware, &query, err);
+	r = errand_finish(report->hardware_errand, err);
 	if (r >= 0)
-		r = branches_print_panel(out, query, report->limit, err);
-	return r < 0 ? r : memory_print_panel(out, query, report->limit, err);
+		r = branches_print_panel(out, report->hardware, report->limit, err);
+	return r < 0 ? r : memory_print_panel(out, report->hardware, report->limit, err);
 }
 
 /* Of the daemon's "No branch records: CAUSE; FIX", the cause; status has the rest. Or NULL. */

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "query/place.h"
+#include "sections.h"
 
 #define CHART_MARGIN 4
 #define LINES_BESIDE_ROWS 7
@@ -13,7 +14,9 @@
 
 void report_deinit(struct report *report)
 {
-	hardware_freep(&report->hardware);
+	errand_freep(&report->earlier_errand);
+	errand_freep(&report->hardware_errand);
+	query_freep(&report->hardware);
 	build_times_deinit(&report->builds);
 	query_freep(&report->earlier);
 	query_freep(&report->query);
@@ -135,27 +138,39 @@ static void gather_runners(struct report *report, const struct breakdown *tasks)
 	report->n_runners = merged;
 }
 
-static int gather_earlier(struct report *report, struct error *err)
+static int read_earlier(void *userdata, struct source *source, struct error *err)
 {
-	CLEANUP(query_freep) struct query *earlier = NULL;
-	const struct query *query = report->query;
-	const struct coverage *coverage = &query->coverage;
+	struct report *report = userdata;
+	const struct coverage *coverage = &report->query->coverage;
 	struct interval range = { coverage->since - (coverage->until - coverage->since),
 				  coverage->since };
-	struct sample_sums *sums = &report->earlier_sums;
-	int r;
+	int r = query_new_like(source, report->query, range, &report->earlier, err);
 
-	if (query->selection.since == INT64_MIN || coverage->covered == 0 || !report->sums.measure)
-		return 0;
-	r = query_new_like(query, range, &earlier, err);
-	if (r >= 0)
-		r = samples_collect(earlier, NULL, 0, sums, err);
+	return r < 0 ? r : samples_collect(report->earlier, NULL, 0, &report->earlier_sums, err);
+}
+
+static bool earlier_compares(const struct report *report)
+{
+	const struct coverage *now = &report->query->coverage, *then = &report->earlier->coverage;
+	const struct event_summary *measure = report->earlier_sums.measure;
+
 	/* Where only a day is left, it may also hold the hours that it would be compared with. */
-	if (r >= 0 && sums->measure && earlier->coverage.covered > 0 &&
-	    (earlier->coverage.until <= coverage->since ||
-	     earlier->coverage.resolution <= coverage->resolution) &&
-	    event_same_measure(&query->names, report->sums.measure, &earlier->names, sums->measure))
-		report->earlier = TAKE_PTR(earlier);
+	return measure && then->covered > 0 &&
+	       (then->until <= now->since || then->resolution <= now->resolution) &&
+	       event_same_measure(&report->query->names, report->sums.measure,
+				  &report->earlier->names, measure);
+}
+
+static int gather_earlier(struct report *report, struct error *err)
+{
+	int r = 0;
+
+	if (report->earlier_errand && report->sums.measure)
+		r = errand_finish(report->earlier_errand, err);
+	else if (report->earlier_errand)
+		errand_free(TAKE_PTR(report->earlier_errand));
+	if (report->earlier && (r < 0 || !report->sums.measure || !earlier_compares(report)))
+		query_free(TAKE_PTR(report->earlier));
 	return r;
 }
 
@@ -265,6 +280,16 @@ static int sight_block(void *userdata, const struct block *block, UNUSED struct 
 	return 0;
 }
 
+static int open_hardware(const struct report *report, struct source *source, struct query **ret,
+			 struct error *err)
+{
+	struct selection selection = report->call->selection;
+
+	/* --event is about the samples. */
+	selection.filters[KEY_EVENT] = (struct filter){ 0 };
+	return query_new(source, &selection, PANEL_TABLES, EVENTS_ALL, ret, err);
+}
+
 static int explain_no_samples(struct report *report, struct error *err)
 {
 	CLEANUP(query_freep) struct query *query = NULL;
@@ -272,7 +297,7 @@ static int explain_no_samples(struct report *report, struct error *err)
 
 	if (selection_has(&report->call->selection, KEY_SYMBOL) &&
 	    report->query->coverage.n_blocks > 0) {
-		int r = hardware_open_query(report->source, &report->call->selection, &query, err);
+		int r = open_hardware(report, report->source, &query, err);
 
 		if (r >= 0)
 			r = query_scan(query, sight_block, &(struct sight){ report, query }, err);
@@ -354,6 +379,33 @@ static bool ran_on_timer_only(const struct query *query)
 	return true;
 }
 
+static int read_hardware(void *userdata, struct source *source, struct error *err)
+{
+	struct report *report = userdata;
+	int r = open_hardware(report, source, &report->hardware, err);
+
+	return r < 0 ? r : query_narrow(report->hardware, err);
+}
+
+/* The period before and the hardware's rows each cost about half as much as the rest. */
+static void send_errands(struct report *report)
+{
+	const struct query *query = report->query;
+	bool ungrouped = report->grouping.count == 0;
+
+	if (query->selection.since != INT64_MIN && query->coverage.covered > 0)
+		report->earlier_errand = errand_new(report->source, read_earlier, report);
+	if (ungrouped && report->call->out->json_mode == JSON_OFF && !ran_on_timer_only(query))
+		report->hardware_errand = errand_new(report->source, read_hardware, report);
+	/* Inlined calls need lines, as some keys do. */
+	if (query->selection.inlined || !ungrouped)
+		return;
+	if (report->hardware_errand)
+		errand_start(report->hardware_errand);
+	if (report->earlier_errand)
+		errand_start(report->earlier_errand);
+}
+
 int report_gather(struct report *report, struct error *err)
 {
 	static const struct grouping time = { .keys = { KEY_TIME }, .count = 1 };
@@ -369,9 +421,8 @@ int report_gather(struct report *report, struct error *err)
 	size_t count = 0;
 	int r = open_query(report, err);
 
-	if (r >= 0 && symbol && report->grouping.count == 0 &&
-	    report->call->out->json_mode == JSON_OFF && !ran_on_timer_only(report->query))
-		report->hardware = hardware_start(report->source, &report->call->selection);
+	if (r >= 0 && symbol)
+		send_errands(report);
 	report->stacks = breakdown_make(&report->grouping, true);
 	if (report->grouping.count > 0)
 		all[count++] = &groups;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "builds.h"
-#include "hardware.h"
+#include "errand.h"
 #include "present.h"
 #include "query/functions.h"
 #include "verb.h"
@@ -45,7 +45,10 @@ struct report {
 	size_t n_runners;
 	struct query *earlier; /* the period before, if it was recorded with the same event */
 	struct sample_sums earlier_sums;
-	struct hardware *hardware; /* if the answer is the screen, and may have such panels */
+	struct errand *earlier_errand;
+	/* Only if the answer is the screen and may have such panels. */
+	struct errand *hardware_errand;
+	struct query *hardware; /* once that is finished: narrowed, for the panels of sections.h */
 };
 
 /* Fills in all from `source` on, and gives the warnings. */

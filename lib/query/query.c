@@ -451,8 +451,8 @@ int query_new(struct source *source, const struct selection *selection, unsigned
 	return 0;
 }
 
-int query_new_like(const struct query *model, struct interval range, struct query **ret,
-		   struct error *err)
+int query_new_like(struct source *source, const struct query *model, struct interval range,
+		   struct query **ret, struct error *err)
 {
 	struct selection selection = model->selection;
 	int r;
@@ -460,7 +460,7 @@ int query_new_like(const struct query *model, struct interval range, struct quer
 	selection.follows_present = model->selection.until == INT64_MAX;
 	selection.since = range.start;
 	selection.until = range.end;
-	r = query_start(model->source, &selection, model->tables, model->choice, ret, err);
+	r = query_start(source, &selection, model->tables, model->choice, ret, err);
 	if (r >= 0)
 		memcpy((*ret)->globs, model->globs,
 		       selection.filters[KEY_SYMBOL].count * sizeof(*model->globs));

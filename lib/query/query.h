@@ -107,8 +107,8 @@ struct symbol_verdict {
 int query_new(struct source *source, const struct selection *selection, unsigned tables,
 	      enum event_choice choice, struct query **ret, struct error *err);
 /* The same question about another time, with each --symbol meaning what it does in `model`. */
-int query_new_like(const struct query *model, struct interval range, struct query **ret,
-		   struct error *err);
+int query_new_like(struct source *source, const struct query *model, struct interval range,
+		   struct query **ret, struct error *err);
 void query_free(struct query *query);
 DEFINE_CLEANUP(struct query, query_free)
 
