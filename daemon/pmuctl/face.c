@@ -138,21 +138,19 @@ static const char *describe_scope(const struct report *report)
 	const struct query *query = report->query;
 	struct formatted cores = format_cores(tally_cores(query, &report->sums.scope));
 	struct output *out = report->call->out;
-	uint32_t cpus = 0;
 
 	if (isnan(report->sums.scope.seconds))
 		return "";
 	for (enum key key = 0; key < N_KEYS; key++)
-		if (key != KEY_SYMBOL && key != KEY_EVENT && selection_has(&query->selection, key))
+		if (key != KEY_SYMBOL && key != KEY_EVENT && !(KEY_BIT(key) & HOST_KEYS) &&
+		    selection_has(&query->selection, key))
 			return output_format(out, "selection: %s cores", cores.text);
 	if (!report->whole_host)
 		return output_format(out, "all that was recorded: %s cores", cores.text);
-	if (query->hosts.count == 1)
-		cpus = dictionary_host(&query->names, *(uint32_t *)hashmap_at(&query->hosts, 0))
-			       ->cpus;
-	if (cpus == 0)
+	if (query->machines.cpus == 0)
 		return output_format(out, "in all: %s cores busy", cores.text);
-	return output_format(out, "in all: %s of %u cores busy", cores.text, cpus);
+	return output_format(out, "in all: %s of %s cores busy", cores.text,
+			     format_count(query->machines.cpus).text);
 }
 
 static void print_amounts(const struct report *report)

@@ -157,8 +157,9 @@ static bool earlier_compares(const struct report *report)
 	/* Where only a day is left, it may also hold the hours that it would be compared with. */
 	return measure && then->covered > 0 &&
 	       (then->until <= now->since || then->resolution <= now->resolution) &&
-	       event_same_measure(&report->query->names, report->sums.measure,
-				  &report->earlier->names, measure);
+	       ((report->sums.time_unit != 0 && report->earlier_sums.time_unit != 0) ||
+		event_same_measure(&report->query->names, report->sums.measure,
+				   &report->earlier->names, measure));
 }
 
 static int gather_earlier(struct report *report, struct error *err)
@@ -171,6 +172,11 @@ static int gather_earlier(struct report *report, struct error *err)
 		errand_free(TAKE_PTR(report->earlier_errand));
 	if (report->earlier && (r < 0 || !report->sums.measure || !earlier_compares(report)))
 		query_free(TAKE_PTR(report->earlier));
+	if (report->earlier && report->earlier->machines.count != report->query->machines.count)
+		output_warn(
+			report->call->out,
+			"The hosts went from %u in the period before to %u, and cores are their sum.",
+			report->earlier->machines.count, report->query->machines.count);
 	return r;
 }
 

@@ -73,7 +73,7 @@ static int spare_stores(const struct exporter *exporter, struct error *err)
 {
 	const struct invocation *call = exporter->job.call;
 	struct store_list list = { 0 };
-	int r = store_list_read(&list, call, "store", err);
+	int r = option_value(call, "fleet") ? 0 : store_list_read(&list, call, "store", err);
 
 	for (size_t i = 0; r >= 0 && i < list.count; i++)
 		r = destination_spare_store(exporter->path, list.paths[i], err);

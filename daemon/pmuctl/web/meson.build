@@ -38,5 +38,3 @@ web_dep = declare_dependency(
   include_directories: include_directories('.'),
   dependencies: dependency('libmicrohttpd').partial_dependency(compile_args: true),
 )
-web_sources += files('../push-init.c', '../push-settings.c', '../push-state.c', '../verb-push.c')
-web_sources += files('../status-stores.c', '../store-list.c')
