@@ -230,11 +230,31 @@ void table_group_cells(struct text_table *table, const struct query *query,
 
 /* ---- What an answer covers ---- */
 
+/* One host's events of a stream stay in the order in which they were recorded. */
+static int compare_events(const void *left, const void *right, void *userdata)
+{
+	const struct query *query = userdata;
+	uint32_t i = *(const uint32_t *)left, j = *(const uint32_t *)right;
+	const struct event_summary *a = hashmap_at(&query->events, i),
+				   *b = hashmap_at(&query->events, j);
+	int by_name = strcmp(dictionary_string(&query->names, a->key.name),
+			     dictionary_string(&query->names, b->key.name));
+
+	return COMPARE(a->key.stream, b->key.stream)
+		       ?: query->machines.count > 1 ? by_name
+						    : COMPARE(i, j);
+}
+
 static const char *join_events(struct output *out, const struct query *query, uint64_t min_samples)
 {
+	AUTO_FREE uint32_t *order = must(calloc(query->events.count + 1, sizeof(*order)));
 	const char *text = NULL;
 
-	HASHMAP_FOREACH(const struct event_summary, event, &query->events) {
+	for (uint32_t i = 0; i < query->events.count; i++)
+		order[i] = i;
+	qsort_r(order, query->events.count, sizeof(*order), compare_events, (void *)query);
+	for (uint32_t i = 0; i < query->events.count; i++) {
+		const struct event_summary *event = hashmap_at(&query->events, order[i]);
 		const char *name = dictionary_string(&query->names, event->key.name);
 
 		if (event->chosen && event->totals.count >= min_samples)

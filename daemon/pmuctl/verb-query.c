@@ -189,8 +189,7 @@ static void set_totals(const struct report *report)
 		selected.seconds = NAN;
 	json_set_coverage(out, query);
 	set_tally(out->json, query, &selected);
-	json_set_text(out->json, "weight_unit",
-		      sums->measure ? weight_unit_name(sums->measure->key.unit) : "samples");
+	json_set_text(out->json, "weight_unit", sums_weight_unit(sums));
 	json_set_count(out->json, "pruned_weight", sums->pruned.weight);
 	json_set_real(out->json, "pruned_share",
 		      (double)sums->pruned.weight / (double)sums->any_frames.weight);

@@ -41,7 +41,7 @@ static bool name_events(struct sums *sums, const struct scope *scope)
 
 static int fetch_rows(struct sums *sums, struct scope *scope, unsigned tables, struct error *err)
 {
-	struct summed_key whole = { scope->range, scope->first[KIND_HOST] };
+	struct summed_key whole = { .time = scope->range, .host = scope->first[KIND_HOST] };
 	int r = 0;
 
 	if (scope->needs->names_only) {
@@ -79,6 +79,7 @@ static int visit_sums(struct fleet *fleet, struct sums *sums, store_visit_fn vis
 		HASHMAP_FOREACH(struct sample_row, row, &summed->block.tables[TABLE_SAMPLES])
 			row->stack = names_stack(&fleet->names, row->stack);
 		stored.block = &summed->block;
+		stored.recorded = summed->key.recorded;
 		stored.id++;
 
 		int r = visit(userdata, &stored, err);

@@ -194,7 +194,7 @@ static const struct buffer *print_condition(struct summing *summing)
 static struct summed_key read_block(const struct summing *summing, struct cursor *row)
 {
 	const struct scope *scope = summing->scope;
-	struct summed_key key = { scope->range, scope->first[KIND_HOST] };
+	struct summed_key key = { .time = scope->range, .host = scope->first[KIND_HOST] };
 
 	if (summing->by_block) {
 		int64_t start = (int64_t)cursor_u64(row), end = (int64_t)cursor_u64(row);

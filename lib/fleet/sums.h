@@ -12,7 +12,8 @@ struct sums {
 struct summed_block {
 	struct summed_key {
 		struct interval time;
-		uint64_t host; /* in the dictionary */
+		uint64_t host;    /* in the dictionary */
+		int64_t recorded; /* as in a stored_block */
 	} key;
 	struct block block;
 };

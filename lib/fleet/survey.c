@@ -17,11 +17,12 @@ static bool is_sum(const struct fleet_column *column)
 }
 
 /* Reads the period, a host, the event and a stretch's ends. */
-static struct total_row *add_stretch(struct survey *survey, struct cursor *row)
+static struct total_row *add_stretch(struct survey *survey, struct cursor *row, int64_t recorded)
 {
 	int64_t period = cursor_u32(row) * USEC_PER_SEC;
 	struct summed_key key = { { period, period + FLEET_PERIOD_USEC },
-				  names_refer(survey->names, KIND_HOST, cursor_u64(row)) };
+				  names_refer(survey->names, KIND_HOST, cursor_u64(row)),
+				  recorded };
 	struct total_row *total = sums_add_row(survey->sums, key, TABLE_TOTALS);
 
 	if (!total)
@@ -44,7 +45,7 @@ static int read_period(void *userdata, struct cursor *row, struct error *err)
 {
 	const struct fleet_table *table = &fleet_row_tables[TABLE_TOTALS];
 	struct survey *survey = userdata;
-	struct total_row *total = add_stretch(survey, row);
+	struct total_row *total = add_stretch(survey, row, 0);
 
 	if (!total)
 		return error_oom(err);
@@ -87,15 +88,18 @@ static int survey_periods(struct survey *survey, const struct scope *scope, stru
 
 static int read_presence(void *userdata, struct cursor *row, struct error *err)
 {
-	return add_stretch(userdata, row) ? 0 : error_oom(err);
+	int64_t recorded = (int64_t)(cursor_u64(row) & INT64_MAX);
+
+	return add_stretch(userdata, row, recorded) ? 0 : error_oom(err);
 }
 
 /* Any stretch of the host's will do: it is covered already, and adds nothing. */
 static int survey_hosts(struct survey *survey, const struct scope *scope, struct error *err)
 {
 	struct scope_query query = {
-		.columns = "toUInt32(min(period)) AS p, host, event,"
-			   " argMin(totals.start, period) AS s, s + 1 AS e",
+		.columns =
+			"sum(totals.length_usec) AS usec, toUInt32(min(period)) AS p, host, event,"
+			" argMin(totals.start, period) AS s, s + 1 AS e",
 		.joined = "ARRAY JOIN totals",
 		.condition = "part = 'totals'",
 		.rest = "GROUP BY host, event ORDER BY p, host, event",

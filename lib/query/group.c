@@ -120,7 +120,9 @@ int query_compare_functions(const struct query *query, uint32_t a, uint32_t b)
 	if (order == 0)
 		order = compare_strings(query, left->file, right->file)
 				?: COMPARE(left->line, right->line);
-	return order != 0 ? order : COMPARE(left->address, right->address);
+	return order ?: COMPARE(left->address, right->address)
+	       ?: compare_strings(query, dictionary_object(&query->names, left->object)->build_id,
+				  dictionary_object(&query->names, right->object)->build_id);
 }
 
 int query_compare_groups(const struct query *query, const struct grouping *grouping,

@@ -100,12 +100,10 @@ static bool complement(const struct dictionary *names, const struct event_summar
 /* Whether the chosen events may have sampled some machine's work twice. */
 static bool counts_twice(const struct census *census)
 {
-	MACHINE_FOREACH(census)
-	{
+	MACHINE_FOREACH(census) {
 		const struct event_summary *first = NULL;
 
-		PRESENCE_FOREACH(machine)
-		{
+		PRESENCE_FOREACH(machine) {
 			const struct event_summary *event = event_at(census, at->event);
 
 			if (!event->chosen || at->time.losses.kept == 0)
@@ -121,8 +119,8 @@ static bool counts_twice(const struct census *census)
 static bool has_chosen(const struct census *census, struct machine machine)
 {
 	PRESENCE_FOREACH(machine)
-	if (event_at(census, at->event)->chosen)
-		return true;
+		if (event_at(census, at->event)->chosen)
+			return true;
 	return false;
 }
 
@@ -145,8 +143,7 @@ static bool choose_for(const struct census *census, struct machine machine)
 	struct hashmap own = hashmap_make(sizeof(struct event_key), sizeof(struct event_summary),
 					  HASHMAP_LIMIT_MAX);
 
-	PRESENCE_FOREACH(machine)
-	{
+	PRESENCE_FOREACH(machine) {
 		const struct event_summary *event = event_at(census, at->event);
 		struct event_summary *copy = hashmap_ensure(&own, &event->key, NULL);
 
@@ -189,15 +186,14 @@ static uint32_t find_time_unit(const struct census *census, bool cpu_stream_only
 static bool is_left_out(const struct census *census, struct machine machine)
 {
 	PRESENCE_FOREACH(machine)
-	if (at->time.losses.kept > 0)
-		return !has_chosen(census, machine);
+		if (at->time.losses.kept > 0)
+			return !has_chosen(census, machine);
 	return false;
 }
 
 static bool is_untimed(const struct census *census, struct machine machine)
 {
-	PRESENCE_FOREACH(machine)
-	{
+	PRESENCE_FOREACH(machine) {
 		const struct event_summary *event = event_at(census, at->event);
 
 		if (event->chosen && at->time.losses.kept > 0 && event->key.unit == UNIT_CYCLES &&
@@ -216,9 +212,9 @@ static bool name_those(const struct census *census,
 	unsigned count = 0;
 
 	MACHINE_FOREACH(census)
-	if (test(census, machine) && count++ == 0)
-		name = dictionary_string(names,
-					 dictionary_host(names, machine.begin->host)->hostname);
+		if (test(census, machine) && count++ == 0)
+			name = dictionary_string(
+				names, dictionary_host(names, machine.begin->host)->hostname);
 	if (!name)
 		return false;
 	error_format(ret, "%.80s", name[0] != '\0' ? name : "a host without a name");
@@ -229,35 +225,58 @@ static bool name_those(const struct census *census,
 
 /* ---- The count ---- */
 
+static double recorded_of_event(struct machine machine, uint32_t event)
+{
+	double usec = 0;
+
+	PRESENCE_FOREACH(machine)
+		usec += at->event == event ? (double)at->recorded : 0;
+	return usec;
+}
+
+/* As the source tells it, or 0. Cycles and a clock take turns; other events run side by side. */
+static double recorded_time(const struct census *census, struct machine machine)
+{
+	double longest[2] = { 0 };
+
+	PRESENCE_FOREACH(machine) {
+		const struct event_summary *event = event_at(census, at->event);
+		double *usec = &longest[event->key.unit == UNIT_NANOSECONDS];
+
+		if (at->recorded > 0 && event->chosen)
+			*usec = MAX(*usec, recorded_of_event(machine, at->event));
+	}
+	return longest[0] + longest[1];
+}
+
 static struct machines count_machines(const struct census *census)
 {
 	struct machines sum = { 0 };
-	bool all_known = true, summed = false;
+	bool all_known = true;
 
-	MACHINE_FOREACH(census)
-	{
+	MACHINE_FOREACH(census) {
 		int64_t reached = INT64_MIN;
+		double told = recorded_time(census, machine), seen = 0;
 		uint32_t cpus = 0;
 
 		if (!has_chosen(census, machine))
 			continue;
-		PRESENCE_FOREACH(machine)
-		{
+		PRESENCE_FOREACH(machine) {
 			struct interval time = at->time.time;
 
 			if (!event_at(census, at->event)->chosen)
 				continue;
 			cpus = MAX(cpus, dictionary_host(&census->query->names, at->host)->cpus);
-			sum.seconds += (double)MAX(time.end - MAX(time.start, reached), 0);
+			seen += (double)MAX(time.end - MAX(time.start, reached), 0);
 			reached = MAX(reached, time.end);
-			summed |= time.end - time.start <= PRESENCE_TOKEN_USEC;
 		}
+		sum.seconds += told > 0 ? told : seen;
 		sum.count++;
 		sum.cpus += cpus;
 		all_known &= cpus > 0;
 	}
 	sum.cpus = all_known ? sum.cpus : 0;
-	sum.seconds = sum.count > 1 && !summed ? sum.seconds / USEC_PER_SEC : 0;
+	sum.seconds = sum.count > 1 ? sum.seconds / USEC_PER_SEC : 0;
 	return sum;
 }
 
@@ -277,8 +296,8 @@ bool machines_settle(struct query *query, struct presence *presences, size_t cou
 	const struct census *census = &(struct census){ query, presences, presences + count };
 
 	MACHINE_FOREACH(census)
-	if (by_default && is_left_out(census, machine) && !choose_for(census, machine))
-		return false;
+		if (by_default && is_left_out(census, machine) && !choose_for(census, machine))
+			return false;
 	if (by_default && name_those(census, is_left_out, &those))
 		notify(notifier,
 		       "Leaving out %s, whose samples do not add up with the others' by CPU time; choose with --host.",

@@ -6,14 +6,10 @@
 
 #include "query/coverage.h"
 
-/*
- * What the survey finds: that an event was open on a host for some time. A source that sums many
- * hosts under one of them names each other one with a presence of no more than PRESENCE_TOKEN_USEC.
- */
-#define PRESENCE_TOKEN_USEC 1
-
+/* What the survey finds: that an event was open on a host for some time. */
 struct presence {
 	struct stretch time;
+	int64_t recorded; /* as in a stored_block */
 	uint32_t event;   /* an index in the query's events */
 	uint32_t host;    /* in its names */
 	uint32_t machine; /* for machines_settle() to fill in */
@@ -23,8 +19,7 @@ struct presence {
 struct machines {
 	uint32_t count;
 	uint64_t cpus;  /* 0 unless all are known */
-	double seconds; /* if there are several: the time that each recorded, summed; 0 if unknown
-			 */
+	double seconds; /* if there are several: the time that each recorded, summed */
 	/*
 	 * If there are several, whose samples can add up by CPU time: the nanoseconds that a unit
 	 * of weight then stands for, such that no sum overflows. Else 0.

@@ -249,6 +249,7 @@ static int scan_block(void *userdata, const struct stored_block *stored, struct 
 	}
 	query->segment.block = stored->block;
 	query->segment.tier = stored->tier;
+	query->segment.recorded = stored->recorded;
 	if (!query_takes_host(query, stored->dictionary, stored->block->host))
 		return 0;
 	if (query->surveyed && !enter_block(query, stored->block))
@@ -345,6 +346,7 @@ static int survey_block(void *userdata, const struct block *block, struct error 
 				  { block->start, block->end },
 				  tier_period(query->segment.tier),
 				  losses_of(total) },
+			.recorded = query->segment.recorded,
 			.event = hashmap_index(&query->events, event),
 			.host = query_keep(query, KIND_HOST, block->host),
 		};

@@ -48,6 +48,7 @@ struct query {
 		const struct dictionary *dictionary;
 		const struct block *block;
 		enum tier tier;
+		int64_t recorded; /* as in a stored_block */
 		struct translation translation;
 		struct naming naming;
 		struct outline_checks outline_checks;

@@ -229,6 +229,11 @@ struct stored_block {
 	int64_t id;     /* in the ledger */
 	int64_t first_serial; /* of the windows that it counts, in the order of writing */
 	int64_t last_serial;
+	/*
+	 * A source that sums many hosts under one of them also has a block that counts nothing for
+	 * each host. That has this: how long the host recorded its events, in microseconds.
+	 */
+	int64_t recorded;
 };
 
 /* For a block that came with its outline instead of its rows: visit it again, with those. */

@@ -4,6 +4,7 @@ import gzip
 import json
 import shlex
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -33,8 +34,12 @@ def push(fleet: Fleet, store: Path, *flags: object) -> None:
 
 
 def push_all(fleet: Fleet, stores: Path, *flags: object) -> None:
-    for number, (_, labels, *_) in enumerate(HOSTS):
-        push(fleet, stores / f"{number}.db", *(f"--label={label}" for label in labels), *flags)
+    def push_host(number: int) -> None:
+        labels = (f"--label={label}" for label in HOSTS[number][1])
+        push(fleet, stores / f"{number}.db", *labels, *flags)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(push_host, range(len(HOSTS))))
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +73,9 @@ def comparable(answer: str) -> Any:
 def check_same(fleet: Fleet, stores: Path, *arguments: object) -> Any:
     local = comparable(pmuctl(stores, "--json", *arguments).stdout)
     remote = ask_fleet(fleet, *arguments)
-    assert {**remote, "warnings": None} == {**local, "warnings": None}
+    assert remote.keys() == local.keys()
+    for key in local.keys() - {"warnings"}:
+        assert remote[key] == local[key], key
     return remote
 
 
@@ -85,7 +92,7 @@ QUESTIONS = [
     "query --by label=zone,binary --cgroup /system.slice",
     "query --by event,mode",
     "query --by build",
-    "query --by line --symbol serve",
+    "query --by line",
     "query --event ibs_op",
     f"query --symbol {shlex.quote(ODD)} --comm {shlex.quote(ODD)} --host \"db'1\"",
     "branches",
@@ -95,7 +102,7 @@ QUESTIONS = [
     "memory --symbol malloc --by level,data --label zone=b",
     f"diff --split {MIDDLE}",
     f"diff --split {MIDDLE} --symbol parse",
-    "diff --host web-1 --base-host web-2",
+    "diff --label role=db --base-label role=web",
     "diff --build bb22 --base-build aa11",
     "changes",
 ]
@@ -116,7 +123,9 @@ def test_screens_and_exports_are_the_same(filled: Fleet, stores: Path) -> None:
         ["export", "--format", "autofdo", "--binary", PROGRAM],
         ["annotate", "--symbol", "main", "--no-legend"],
     ):
-        assert on_fleet(filled, *words).stdout == pmuctl(stores, *words).stdout != ""
+        local, remote = pmuctl(stores, *words).stdout, on_fleet(filled, *words).stdout
+        # Folded stacks come in no particular order.
+        assert sorted(remote.splitlines()) == sorted(local.splitlines()) != []
 
 
 def test_pprof_names_the_hosts(filled: Fleet, tmp_path: Path) -> None:
@@ -167,7 +176,8 @@ def test_the_browser_reads_a_fleet(filled: Fleet, stores: Path) -> None:
         remote = server.ask("flame", ("label", "role=web"))
         server.ask("query", ("fleet", "http://127.0.0.1:1"), status=400)
     with serve(stores) as server:
-        assert remote["samples"] == server.ask("flame", ("label", "role=web"))["samples"] > 0
+        local = server.ask("flame", ("label", "role=web"))
+    assert sorted(map(str, remote["frames"])) == sorted(map(str, local["frames"])) != []
 
 
 def test_what_a_fleet_lacks_is_refused(filled: Fleet) -> None:
