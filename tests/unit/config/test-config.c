@@ -103,7 +103,7 @@ static void the_shipped_file_shows_the_defaults(UNUSED void **state)
 			at[1] = ' ';
 			keys++;
 		}
-	assert_int_equal(keys, 28);
+	assert_int_equal(keys, 32);
 	put("pmud.conf", shipped);
 	load("pmud.conf");
 	assert_defaults();
