@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from datetime import datetime
@@ -116,6 +117,21 @@ def test_a_pruned_address_is_never_shown_as_one(simulated: Path) -> None:
         return {row["from"]["offset"] for row in answer["rows"]}
 
     assert offsets(coarse) - offsets(exact) == {None}
+
+
+@pytest.mark.threads
+def test_the_screen_about_a_function_agrees_with_the_verbs(store: Path) -> None:
+    """It decodes few of the rows, in threads, yet must tell how much of all was pruned."""
+    succeed(SIMULATE, store, "4h", "1min", 20, "512K", "17min")
+    flags = (*between(2 * HOUR, 3 * HOUR), "--symbol", "work_1")
+    screen = pmuctl(store, "query", *flags)
+    branches, memory = (ask(store, verb, *flags, "--by", "time") for verb in ("branches", "memory"))
+    shares = re.compile(r"[\d.]+% of (?:branches|memory accesses|tagged instructions)")
+    told = set(shares.findall(" ".join(branches["warnings"] + memory["warnings"])))
+    assert len(told) == 3 and set(shares.findall(screen.stderr)) == told
+    assert re.search(rf"(?m)^L1 +{memory['loads']:,} ", screen.stdout)
+    before = ask(store, "query", *between(HOUR, 2 * HOUR), "--symbol", "work_1")
+    assert ask(store, "query", *flags)["before"]["samples"] == before["samples"] > 0
 
 
 def test_status_counts_each_sample_once(simulated: Path) -> None:
