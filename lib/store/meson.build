@@ -6,6 +6,7 @@ store_dep = declare_dependency(
     files(
       'adopt.c',
       'codec.c',
+      'columns-decode.c',
       'columns.c',
       'database.c',
       'footprint.c',
