@@ -94,6 +94,13 @@ static const char *given(const struct invocation *call, const char *option, cons
 	return option_value(call, option) ?: (configured[0] != '\0' ? configured : NULL);
 }
 
+static const char *variable_or(const char *name, const char *otherwise)
+{
+	const char *value = getenv(name);
+
+	return value && value[0] != '\0' ? value : otherwise;
+}
+
 static const char *find_credential(struct output *out)
 {
 	const char *folder = getenv("CREDENTIALS_DIRECTORY");
@@ -122,9 +129,12 @@ int push_settings_read(struct push_settings *settings, const struct invocation *
 	settings->store = find_store(config, call);
 	settings->address = (struct fleet_address){
 		.url = given(call, "fleet", config->fleet.url),
-		.credentials_file = given(call, "credentials", config->fleet.credentials_file)
-					    ?: find_credential(call->out),
-		.ca_file = given(call, "ca-file", config->fleet.ca_file),
+		.credentials_file =
+			given(call, "credentials",
+			      variable_or("PMUD_CREDENTIALS", config->fleet.credentials_file))
+				?: find_credential(call->out),
+		.ca_file =
+			given(call, "ca-file", variable_or("PMUD_CA_FILE", config->fleet.ca_file)),
 	};
 	if (!settings->address.url)
 		return error_set(

@@ -205,7 +205,9 @@ def test_a_running_daemon_keeps_its_open_period(fleet: Fleet, public: Path) -> N
     folder.mkdir(0o750)
     store = folder / "pmud.db"
     write(store, *windows(0, 30))
-    as_unit = [*AS_NOBODY[:-1], f"--groups={os.getgid()}", public / "pmuctl"]
+    read_only = f'mount --bind -o ro {folder} {folder} && exec "$@"'
+    as_unit = ["unshare", "--mount", "sh", "-c", read_only, "sh", *AS_NOBODY[:-1],
+               f"--groups={os.getgid()}", public / "pmuctl"]
     with Daemon(store, "--window", "200ms") as daemon:
         wait_until(lambda: moment(ask(store, "status")["until"]) > MIDNIGHT + DAY, "it commits")
         daemon.config.write_text(f"[Store]\nPath={store}\n[Fleet]\nURL={fleet.url}\n")
@@ -337,11 +339,9 @@ def test_what_is_left_only_in_hours_or_in_part_is_not_sent(fleet: Fleet, store: 
     assert "no longer has them by five minutes" in answer["warnings"][0]
     assert answer["expired_until"] == answer["since"] and moment(answer["since"]) % 300 == 0
     assert answer["windows"] == 5 * answer["blocks"] > 0
-    local = ask(store, "query", "--since", answer["since"])
-    assert local["samples"] == fleet.number(
-        "SELECT sum(arraySum(totals.count)) FROM counts FINAL"
-        f" WHERE event IN (SELECT id FROM events WHERE name = '{local['event']}')"
-    )
+    query = ("query", "--since", answer["since"], "--limit", 0)
+    remote = json.loads(succeed(PMUCTL, "--json", *query, "--fleet", fleet.url).stdout)
+    assert remote["samples"] == ask(store, *query)["samples"] > 0
     assert push(store, fleet.url)["warnings"] == []
 
 
@@ -385,7 +385,9 @@ def test_credentials_and_certificates(fleet: Fleet, store: Path, tmp_path: Path)
         wrong = fleet.credentials("writer", "not the password")
         line = refusal(run(*trusting, "--credentials", wrong, env=environment))
         assert "--credentials" in line and "not the password" not in line
-        assert "grants" in refusal(run(*trusting, "--credentials", fleet.credentials("reader")))
+        reader = fleet.credentials("reader")
+        variables = {"PMUD_CREDENTIALS": str(reader), "PMUD_CA_FILE": str(certificate)}
+        assert "grants" in refusal(run(*patient, env={**environment, **variables}))
 
         proxy.faults = [note_user]
         result = succeed(*trusting, env=environment)
@@ -435,6 +437,7 @@ def test_what_it_cannot_do_gets_one_line(store: Path, nobody_listens: str) -> No
         (["--label", "a=" + "x" * 257], "too long"),
         (["--label", "a=1", "--label", "a=2"], "two values"),
         ([f"--label=k{i}=v" for i in range(33)], "at most 32"),
+        (["--store", str(store)], "--store"),
         (["--keep", "1d"], "needs --init"),
         (["--init"], "takes no --state"),
         (["--fleet", nobody_listens], "one --fleet"),
