@@ -87,6 +87,12 @@ def push(fleet: Fleet, store: Path, *flags: object) -> None:
     pmuctl(store, "push", "--fleet", fleet.url, "--state", fleet.folder / "state", *flags)
 
 
+def samples_in_parse(fleet: Fleet, *flags: object) -> int:
+    command = ["--json", "query", "--symbol", "parse", "--since", "1d", "--by", "host"]
+    answer = json.loads(succeed(PMUCTL, *command, "--fleet", fleet.url, *flags).stdout)
+    return int(answer["rows"][0]["samples"])
+
+
 def test_a_current_engine_parses_the_replicated_layout(current_server: list[Server]) -> None:
     statements = statements_of(current_server[0], "parsed", "--cluster", CLUSTER, "--replicated")
     [local] = [each for each in statements if f" ON CLUSTER {CLUSTER}" not in each]
@@ -129,7 +135,7 @@ def test_hosts_only_write_and_people_only_read(cluster: bool, store: Path) -> No
                 fleet.sql(statement)
 
         become(server, statements, f"{fleet.database}_reader")
-        assert fleet.number("SELECT sum(arraySum(totals.count)) FROM counts FINAL") == 10
+        assert samples_in_parse(fleet) == 10
         for statement in ("INSERT INTO hosts (id) SELECT 1", "DROP TABLE counts"):
             with pytest.raises(SqlError, match="ACCESS_DENIED|READONLY"):
                 fleet.sql(statement)
@@ -148,8 +154,6 @@ def test_the_users_for_an_old_server(store: Path) -> None:
         command = ["--store", recent_store(store), "push", "--fleet", fleet.url, *as_reader]
         assert "grants" in refusal(run(PMUCTL, *command, "--state", store.parent / "state"))
         push(fleet, store, "--credentials", fleet.credentials("pmud_host"))
-        total = "SELECT sum(arraySum(totals.count)) FROM counts FINAL"
-        login = {"user": "pmud_reader", "password": PASSWORD}
-        assert int(server.sql(total, database=fleet.database, **login)) == 10
+        assert samples_in_parse(fleet, *as_reader) == 10
         with pytest.raises(SqlError, match="Access denied"):
-            server.sql("SELECT 1 FROM default.other", **login)
+            server.sql("SELECT 1 FROM default.other", user="pmud_reader", password=PASSWORD)
