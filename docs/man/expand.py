@@ -94,7 +94,7 @@ def verbs(program: str) -> Iterator[str]:
         selects = any(group.startswith("Selection") for group in groups)
         yield f"## {synopsis}\n\n{escape(summary)}"
         yield " Takes the flags under SELECTING.\n\n" if selects else "\n\n"
-        yield from flag_entries("".join(g for g in groups if g.startswith("Options:")))
+        yield from flag_entries("".join(g for g in groups if g.startswith(("Options:", "Fleet:"))))
 
 
 DIRECTIVES: dict[str, Callable[..., Iterator[str]]] = {"page": page, "flags": flags, "verbs": verbs}

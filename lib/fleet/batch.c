@@ -320,6 +320,41 @@ static bool add_ends(struct encoder *encoder, const struct block *block)
 	return add_part(encoder, PART_ENDS, &ends, TABLE_SAMPLES);
 }
 
+/* An address's share, by weight, of the CPU time of its event; 0 if that is unknown. */
+static uint64_t time_of_address(const struct block *block, const struct address_row *address)
+{
+	uint64_t usec = 0, weight = 0;
+
+	HASHMAP_FOREACH(const struct total_row, total, &block->tables[TABLE_TOTALS]) {
+		if (total->event != address->context.event || total->idle_weight > total->weight)
+			continue;
+		usec = add_saturating(usec, total->busy_usec);
+		weight = add_saturating(weight, total->weight - total->idle_weight);
+	}
+	if (weight == 0 || (address->context.flags & ROW_IDLE))
+		return 0;
+
+	uint64_t nsec = MIN(usec, UINT64_MAX / NSEC_PER_USEC) * NSEC_PER_USEC;
+
+	return (unsigned __int128)nsec * MIN(address->weight, weight) / weight;
+}
+
+static bool add_addresses(struct encoder *encoder, const struct block *block)
+{
+	CLEANUP(block_deinit) struct block timed;
+
+	block_init(&timed, BLOCK_ROWS_MAX);
+	HASHMAP_FOREACH(const struct address_row, address, &block->tables[TABLE_ADDRESSES]) {
+		struct address_row *row = hashmap_append(&timed.tables[TABLE_ADDRESSES], 1);
+
+		if (!row)
+			return false;
+		*row = *address;
+		row->cpu_nsec = time_of_address(block, address);
+	}
+	return add_part(encoder, TABLE_ADDRESSES, &timed, TABLE_ADDRESSES);
+}
+
 int fleet_batch_add(struct fleet_batch *batch, const struct fleet_block *block,
 		    struct fleet_known *known, struct error *err)
 {
@@ -341,9 +376,10 @@ int fleet_batch_add(struct fleet_batch *batch, const struct fleet_block *block,
 	encoder.host = host_id(&encoder, host);
 	encoder.block = block_id(&encoder, host);
 	for (enum table table = 0; table < N_TABLES; table++)
-		if (!add_part(&encoder, table, block->block, table))
+		if (table != TABLE_ADDRESSES && !add_part(&encoder, table, block->block, table))
 			return error_oom(err);
-	if (!add_ends(&encoder, block->block) || encoder.failed || batch->counts.failed)
+	if (!add_addresses(&encoder, block->block) || !add_ends(&encoder, block->block) ||
+	    encoder.failed || batch->counts.failed)
 		return error_oom(err);
 	return 0;
 }

@@ -150,6 +150,7 @@ static const struct fleet_column addresses[] = {
 	ID("frame", address_row, frame, KIND_FRAME),
 	NUMBER(address_row, count),
 	NUMBER(address_row, weight),
+	NUMBER(address_row, cpu_nsec),
 };
 
 const struct fleet_table fleet_entry_tables[N_KINDS] = {

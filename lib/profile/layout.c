@@ -160,6 +160,7 @@ static const struct column address_row_columns[] = {
 	ID(address_row, frame, KIND_FRAME),
 	NUMBER(address_row, count),
 	NUMBER(address_row, weight),
+	NUMBER(address_row, cpu_nsec),
 };
 /* clang-format on */
 

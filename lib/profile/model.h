@@ -201,6 +201,7 @@ struct address_row {
 
 	uint64_t count;
 	uint64_t weight;
+	uint64_t cpu_nsec; /* only in a fleet, whose sums have no totals to be shared by weight */
 };
 
 enum branch_type {

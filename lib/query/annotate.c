@@ -84,7 +84,7 @@ static bool goes_by_time(const struct query *query, uint32_t stream)
 	return stream == STREAM_CPU && query->machines.cpu_stream_unit != 0;
 }
 
-/* An address has no CPU time of its own, so it gets its share of the block's. */
+/* An address without CPU time of its own gets its share of the block's. */
 static uint64_t weigh(const struct query *query, const struct address_row *row)
 {
 	uint32_t event = row->context.event;
@@ -92,8 +92,10 @@ static uint64_t weigh(const struct query *query, const struct address_row *row)
 	if (!goes_by_time(query, dictionary_event(query->segment.dictionary, event)->stream))
 		return row->weight;
 
-	double weight = round(query->segment.events[event].seconds_per_weight *
-			      (double)row->weight * NSEC_PER_SEC / query->machines.cpu_stream_unit);
+	double nsec = row->cpu_nsec > 0 ? (double)row->cpu_nsec
+					: query->segment.events[event].seconds_per_weight *
+						  (double)row->weight * NSEC_PER_SEC;
+	double weight = round(nsec / query->machines.cpu_stream_unit);
 
 	return weight < 0x1p64 ? (uint64_t)weight : 0;
 }

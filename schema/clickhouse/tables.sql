@@ -90,7 +90,7 @@ CREATE TABLE IF NOT EXISTS ${database}.counts${local}${on_cluster} (
     snoop UInt8, distance UInt8, traits UInt8, width UInt8, bucket UInt32, count UInt64,
     latency UInt64),
   instructions Nested(flags UInt8, frame UInt64, traits UInt32, count UInt64, latency UInt64),
-  addresses Nested(flags UInt8, frame UInt64, count UInt64, weight UInt64),
+  addresses Nested(flags UInt8, frame UInt64, count UInt64, weight UInt64, cpu_nsec UInt64),
   received DateTime DEFAULT now(),
   -- The copy with the most windows wins, and of equal ones the first to arrive.
   version UInt64 DEFAULT toUInt64(windows) * 4294967296 + toUInt64(4294967295 - toUInt32(received))

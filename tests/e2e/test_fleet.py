@@ -120,7 +120,7 @@ def test_screens_and_exports_are_the_same(filled: Fleet, stores: Path) -> None:
         ["export", "--format", "folded"],
         ["export", "--format", "folded", "--symbol", "malloc", "--label", "role=web"],
         ["export", "--format", "llvm-profgen", "--binary", PROGRAM],
-        ["export", "--format", "autofdo", "--binary", PROGRAM],
+        ["export", "--format", "autofdo", "--binary", PROGRAM, "--records", "samples"],
         ["annotate", "--symbol", "main", "--no-legend"],
     ):
         local, remote = pmuctl(stores, *words).stdout, on_fleet(filled, *words).stdout
@@ -157,7 +157,7 @@ def test_empty_answers_explain_themselves(filled: Fleet) -> None:
 def test_status_lists_quiet_hosts(fleet: Fleet, tmp_path: Path) -> None:
     assert "No host has sent" in on_fleet(fleet, "status").stderr
     assert "the fleet is empty" in on_fleet(fleet, "query").stderr
-    for name, age in ("alive", 60), ("gone\x1b[1m", 7200):
+    for name, age in ("alive", 60), ("gone\x1b[1m", 9000):
         start = int(time.time() - age) // 10 * 10**7
         block = window(0, clock(sample("main", 1)), hostname=name, start=start, end=start + 10**7)
         push(fleet, write(tmp_path / f"{age}.db", block), "--label=role=web")

@@ -188,7 +188,8 @@ static int add_samples(struct simulated_host *host, struct block *block, struct 
 		.cpu_nsec = (uint64_t)nsec,
 	};
 	struct place at = { leaf.service, leaf.function, 4 * (draw(&host->random) % 16), 0 };
-	struct address_row address = { row.context, frame_at(host, at), 0, count, row.weight };
+	struct address_row address = { row.context, frame_at(host, at), .count = count,
+				       .weight = row.weight };
 
 	total->count += count;
 	total->weight += row.weight;
