@@ -54,7 +54,7 @@ static inline struct cursor cursor_split(struct cursor *cursor, uint64_t size)
 {
 	const void *start = cursor_take(cursor, size);
 
-	return cursor->failed ? (struct cursor){ .failed = true } : cursor_make(start, size);
+	return (struct cursor){ start, cursor->failed ? 0 : size, cursor->failed };
 }
 
 /* Copies `size` bytes out, or zeroes on failure. */

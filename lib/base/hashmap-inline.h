@@ -30,11 +30,9 @@ static __always_inline uint32_t hashmap_hash(const void *key, size_t size)
 		memcpy(&first, (const uint8_t *)key + at, sizeof(first));
 		if (at + sizeof(first) < size)
 			memcpy(&second, (const uint8_t *)key + at + sizeof(first), sizeof(second));
-
-		unsigned __int128 product =
-			(unsigned __int128)(first ^ hash) * (second ^ hashmap_seeds[1]);
-
-		hash = (uint64_t)product ^ (uint64_t)(product >> 64);
+		first ^= hash;
+		second ^= hashmap_seeds[1];
+		hash = (first * second) ^ (uint64_t)((unsigned __int128)first * second >> 64);
 	}
 	return hash * UINT64_C(0x9e3779b97f4a7c15) >> 32;
 }

@@ -80,9 +80,24 @@ static void place(struct hashmap_slot *slots, uint32_t n_slots, struct hashmap_s
 	slots[i] = slot;
 }
 
-static bool resize(struct hashmap *map, uint32_t n_slots)
+/* A fresh page that is read before it is written faults twice, so those that will be used are
+ * cleared. */
+static struct hashmap_slot *new_slots(uint32_t n_slots, uint32_t expected)
 {
-	AUTO_FREE struct hashmap_slot *slots = calloc(n_slots, sizeof(*slots));
+	if (expected < n_slots / 256)
+		return calloc(n_slots, sizeof(struct hashmap_slot));
+
+	struct hashmap_slot *slots = reallocarray(NULL, n_slots, sizeof(*slots));
+
+	/* The compiler would turn memset() back into calloc(). */
+	if (slots)
+		explicit_bzero(slots, n_slots * sizeof(*slots));
+	return slots;
+}
+
+static bool resize(struct hashmap *map, uint32_t n_slots, uint32_t expected)
+{
+	AUTO_FREE struct hashmap_slot *slots = new_slots(n_slots, expected);
 	uint8_t *entries = slots ? reallocarray(map->entries, n_slots / 2, map->entry_size) : NULL;
 
 	if (!entries)
@@ -104,7 +119,17 @@ static bool resize(struct hashmap *map, uint32_t n_slots)
 
 bool hashmap_restore(struct hashmap *map)
 {
-	return map->slots || resize(map, MAX(map->n_slots, 16));
+	return map->slots || resize(map, MAX(map->n_slots, 16), map->count);
+}
+
+void hashmap_expect(struct hashmap *map, uint32_t count)
+{
+	uint32_t n_slots = MAX(map->n_slots, 16);
+
+	while (n_slots / 2 < MIN(count, map->limit))
+		n_slots *= 2;
+	if (count > 0 && n_slots > map->n_slots)
+		(void)resize(map, n_slots, count);
 }
 
 void *hashmap_find(const struct hashmap *map, const void *key)
@@ -137,7 +162,7 @@ void *hashmap_ensure_hashed(struct hashmap *map, const void *key, uint32_t hash,
 	if (map->count >= map->limit)
 		return NULL;
 	if (map->count == map->n_slots / 2) {
-		if (!resize(map, map->n_slots * 2))
+		if (!resize(map, map->n_slots * 2, map->count))
 			return NULL;
 		slot = probe(map, key, hash);
 	}
@@ -207,5 +232,5 @@ void hashmap_remove(struct hashmap *map, void *entry)
 	map->count--;
 	/* Failing to shrink leaves the map as it was, which is harmless. */
 	if (map->n_slots > 64 && map->count < map->n_slots / 16)
-		(void)resize(map, map->n_slots / 2);
+		(void)resize(map, map->n_slots / 2, map->count);
 }

@@ -43,6 +43,9 @@ void *hashmap_append(struct hashmap *map, uint32_t count);
 /* Builds the index if there is none. False if memory ran out. */
 bool hashmap_restore(struct hashmap *map);
 
+/* Makes room for that many entries in all, if there is memory, which saves growing in steps. */
+void hashmap_expect(struct hashmap *map, uint32_t count);
+
 /* Keeps the first `count` entries and their memory, and gives up the index in the same way. */
 void hashmap_truncate(struct hashmap *map, uint32_t count);
 

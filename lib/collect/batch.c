@@ -108,7 +108,7 @@ static bool add_branch(struct batch *batch, struct viewpoint *view,
 
 	if (from == 0 || to == 0 || (branch.has_range && first == 0))
 		return false;
-	*--batch->first_branch = tally_of(batch, &entry, from, to, first);
+	batch->branches[batch->added.branches++] = tally_of(batch, &entry, from, to, first);
 	return true;
 }
 
@@ -120,7 +120,7 @@ static __attribute__((noinline)) size_t
 add_known_branches(struct batch *batch, const struct branch_reader *reader, size_t past)
 {
 	const struct branch_reader copy = *reader;
-	struct branch_tally *next = batch->first_branch;
+	struct branch_tally *next = batch->branches + batch->added.branches;
 	uint64_t start = branch_older_target(copy.entries, past - 1), start_spot = 0;
 
 	if (start != 0 && !spans_recall_spot(&batch->spans, start, &start_spot))
@@ -138,11 +138,11 @@ add_known_branches(struct batch *batch, const struct branch_reader *reader, size
 			break;
 		if (!branch_ends_range(&copy, past - 1, &entry, start))
 			start_spot = 0;
-		*--next = tally_of(batch, &entry, from, to, start_spot);
+		*next++ = tally_of(batch, &entry, from, to, start_spot);
 		start = entry.to;
 		start_spot = to;
 	}
-	batch->first_branch = next;
+	batch->added.branches = next - batch->branches;
 	return past;
 }
 
@@ -150,33 +150,30 @@ size_t batch_add_branches(struct batch *batch, struct viewpoint *view,
 			  const struct branch_reader *reader, uint16_t *ret_left)
 {
 	size_t past = branch_entry_count(reader->entries), n_left = 0;
-	struct branch_tally *end = batch->branches + past;
 
-	batch->first_branch = end;
 	while (past > 0) {
 		if (reader->counters.count == 0)
 			past = add_known_branches(batch, reader, past);
 		if (past > 0 && !add_branch(batch, view, reader, --past))
 			ret_left[n_left++] = past;
 	}
-	batch->n_branches = end - batch->first_branch;
 	return n_left;
 }
 
 void batch_keep(struct batch *batch)
 {
-	if (batch->n_branches > 0)
-		tally_branches(batch->table, batch->first_branch, batch->n_branches, &batch->rows);
-	batch->n_branches = 0;
-	batch->kept.sites = batch->added.sites;
-	batch->kept.accesses = batch->added.accesses;
-	if (MAX(batch->kept.sites, batch->kept.accesses) >= BATCH_SITES || !batch_has_room(batch))
+	struct batch_counts *kept = &batch->kept;
+
+	kept->sites = batch->added.sites;
+	kept->accesses = batch->added.accesses;
+	kept->branches = batch->added.branches;
+	if (MAX(MAX(kept->sites, kept->accesses), kept->branches) >= BATCH_SIZE ||
+	    !batch_has_room(batch))
 		batch_flush(batch);
 }
 
 void batch_drop(struct batch *batch)
 {
-	batch->n_branches = 0;
 	batch->added = batch->kept;
 }
 
@@ -184,6 +181,8 @@ void batch_flush(struct batch *batch)
 {
 	if (batch->kept.sites > 0)
 		tally_sites(batch->table, batch->sites, batch->kept.sites, &batch->rows);
+	if (batch->kept.branches > 0)
+		tally_branches(batch->table, batch->branches, batch->kept.branches, &batch->rows);
 	if (batch->kept.accesses > 0)
 		tally_accesses(batch->table, batch->accesses, batch->kept.accesses, &batch->rows);
 	batch->added = batch->kept = (struct batch_counts){ 0 };

@@ -8,8 +8,10 @@
 #include "record/branch.h"
 #include "record/memory.h"
 
-/* How many sites gather before they are counted. A sample adds two at most, and one access. */
-#define BATCH_SITES 32
+/* How many of a kind gather before all are counted. A sample adds two sites at most. */
+#define BATCH_SIZE 256
+
+_Static_assert(BATCH_SIZE + BRANCH_STACK_MAX <= TALLIES_MAX, "a full batch");
 
 /* Starts zeroed, but for `rows`. */
 struct batch {
@@ -19,14 +21,12 @@ struct batch {
 	struct batch_counts {
 		uint32_t sites;
 		uint32_t accesses;
+		uint32_t branches;
 	} added, kept; /* the difference is the sample at hand */
-	/* Branches are all of that sample. They come oldest first, and fill the array downwards. */
-	struct branch_tally *first_branch;
-	size_t n_branches;
-	struct site_tally sites[BATCH_SITES + 1];
-	struct access_tally accesses[BATCH_SITES];
+	struct site_tally sites[BATCH_SIZE + 1];
+	struct access_tally accesses[BATCH_SIZE];
 	struct spans spans;
-	struct branch_tally branches[BRANCH_STACK_MAX];
+	struct branch_tally branches[BATCH_SIZE + BRANCH_STACK_MAX];
 };
 
 /*
@@ -64,5 +64,5 @@ void batch_flush(struct batch *batch);
 /* Whether the table takes a full batch and any one sample, so that neither can overflow. */
 static inline bool batch_has_room(const struct batch *batch)
 {
-	return quota_is_ample(&batch->table->entries, 3 * BATCH_SITES + 8 * BRANCH_STACK_MAX);
+	return quota_is_ample(&batch->table->entries, 3 * BATCH_SIZE + 8 * BRANCH_STACK_MAX);
 }

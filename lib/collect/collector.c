@@ -317,6 +317,10 @@ struct window *collector_take_window(struct collector *collector)
 	if (!next)
 		return NULL;
 	folder_forget(collector->folder);
+	for (size_t i = 0; i < full->n_tables; i++)
+		if (full->tables[i])
+			next->tables[i] =
+				cpu_table_successor(full->tables[i], &collector->options.limits);
 	collector->window = next;
 	locator_refresh(&collector->locator);
 	return full;

@@ -6,6 +6,8 @@
 #define OVERFLOW_ROWS 65536
 /* What a pool takes for an entry, besides its bytes. */
 #define TEXT_OVERHEAD 64
+/* Fewer grow at no cost worth the memory, which the last window still holds too. */
+#define MANY_TALLIES 8192
 
 struct cpu_table *cpu_table_new(const struct table_limits *limits)
 {
@@ -34,6 +36,24 @@ struct cpu_table *cpu_table_new(const struct table_limits *limits)
 		return NULL;
 	}
 	return table;
+}
+
+struct cpu_table *cpu_table_successor(const struct cpu_table *table,
+				      const struct table_limits *limits)
+{
+	const struct tallies *before = &table->tallies;
+
+	if (before->branches.count + before->sites.count + before->accesses.count < MANY_TALLIES)
+		return NULL;
+
+	struct cpu_table *next = cpu_table_new(limits);
+
+	if (!next)
+		return NULL;
+	hashmap_expect(&next->tallies.branches, before->branches.count);
+	hashmap_expect(&next->tallies.sites, before->sites.count);
+	hashmap_expect(&next->tallies.accesses, before->accesses.count);
+	return next;
 }
 
 void cpu_table_free(struct cpu_table *table)

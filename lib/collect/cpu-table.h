@@ -35,6 +35,10 @@ struct cpu_table {
 struct cpu_table *cpu_table_new(const struct table_limits *limits);
 void cpu_table_free(struct cpu_table *table);
 
+/* For the next window: an empty table with room for as many tallies, or NULL if they are few. */
+struct cpu_table *cpu_table_successor(const struct cpu_table *table,
+				      const struct table_limits *limits);
+
 /* Each gives ID_OVERFLOW if the table is full, or the owner has had its share. */
 uint32_t cpu_table_add_frame(struct cpu_table *table, const struct place *place);
 uint32_t cpu_table_add_stack(struct cpu_table *table, const struct place *places, size_t count);

@@ -73,7 +73,6 @@ struct sampler {
 
 static void take_sample(struct sampler *sampler, size_t event, const struct ring_entry *entry)
 {
-	bool copied = event_set_event(sampler->set, event)->stack == EVENT_STACK_COPIER;
 	struct sample sample;
 
 	if (sample_decode(&sampler->origin->events[event].format, entry->record,
@@ -82,7 +81,7 @@ static void take_sample(struct sampler *sampler, size_t event, const struct ring
 		return;
 	}
 	collector_add_sample(sampler->collector, event, &sample, entry->record,
-			     copied ? &entry->stack : NULL);
+			     entry->has_stack ? &entry->stack : NULL);
 }
 
 static void take_notice(struct sampler *sampler, size_t event,

@@ -196,8 +196,8 @@ void tallies_pour(const struct tallies *tallies, const struct row_sink *sink)
 
 /* ---- Counting ---- */
 
-/* How many lookups overlap. */
-#define STRIDE 32
+/* How many lookups ahead each of the two cache misses of one is started. */
+#define AHEAD ((size_t)16)
 
 struct tally_kind {
 	size_t key_size;
@@ -207,54 +207,78 @@ struct tally_kind {
 		    const struct row_sink *sink);
 };
 
-/* In passes, so that the cache misses overlap. It is compiled once for each kind. */
-static __always_inline void count_stride(struct cpu_table *table, struct hashmap *map,
-					 struct tally_kind kind, const uint8_t *ones, size_t count,
-					 const struct row_sink *sink)
+static __always_inline uint32_t find_candidate(const struct hashmap *map, struct tally_kind kind,
+					       uint32_t hash)
 {
-	uint32_t hashes[STRIDE], candidates[STRIDE];
-	uint8_t *entries = map->entries;
+	uint32_t candidate = hashmap_candidate(map, hash);
 
-	for (size_t i = 0; i < count; i++) {
-		hashes[i] = hashmap_hash(ones + i * kind.size, kind.key_size);
-		hashmap_prefetch(map, hashes[i]);
-	}
-	for (size_t i = 0; i < count; i++) {
-		candidates[i] = hashmap_candidate(map, hashes[i]);
-		if (UNLIKELY(candidates[i] == 0))
-			continue;
-		__builtin_prefetch(entries + candidates[i] * kind.size - kind.size);
-		__builtin_prefetch(entries + candidates[i] * kind.size - 1);
-	}
-	for (size_t i = 0; i < count; i++) {
-		const void *one = ones + i * kind.size;
+	if (LIKELY(candidate != 0)) {
+		const uint8_t *end = map->entries + candidate * kind.size;
 
-		if (LIKELY(candidates[i] != 0)) {
-			void *sum = entries + candidates[i] * kind.size - kind.size;
-
-			if (LIKELY(memcmp(sum, one, kind.key_size) == 0)) {
-				kind.add(&table->tallies, sum, one, sink);
-				continue;
-			}
-		}
-		kind.add(&table->tallies, cpu_table_ensure(table, map, one, hashes[i]), one, sink);
-		entries = map->entries;
+		__builtin_prefetch(end - kind.size);
+		__builtin_prefetch(end - 1);
 	}
+	return candidate;
 }
 
+static __always_inline void count_one(struct cpu_table *table, struct hashmap *map,
+				      struct tally_kind kind, const void *one, uint32_t hash,
+				      uint32_t candidate, const struct row_sink *sink)
+{
+	uint8_t *end = map->entries + candidate * kind.size;
+
+	if (LIKELY(candidate != 0 && memcmp(end - kind.size, one, kind.key_size) == 0))
+		kind.add(&table->tallies, end - kind.size, one, sink);
+	else
+		kind.add(&table->tallies, cpu_table_ensure(table, map, one, hash), one, sink);
+}
+
+struct pipeline {
+	const uint8_t *ones;
+	size_t count;
+	uint32_t *hashes;
+	uint32_t *candidates;
+};
+
+/* Moves three lookups on by a stage each. Unless `is_full`, some of the three may not exist. */
+static __always_inline void step(struct cpu_table *table, struct hashmap *map,
+				 struct tally_kind kind, struct pipeline line, size_t first,
+				 bool is_full, const struct row_sink *sink)
+{
+	size_t second = first - AHEAD, third = second - AHEAD;
+	const struct hashmap index = *map;
+
+	if (is_full || first < line.count) {
+		line.hashes[first] = hashmap_hash(line.ones + first * kind.size, kind.key_size);
+		hashmap_prefetch(&index, line.hashes[first]);
+	}
+	if (is_full || (first >= AHEAD && second < line.count))
+		line.candidates[second] = find_candidate(&index, kind, line.hashes[second]);
+	if (is_full || (first >= 2 * AHEAD && third < line.count))
+		count_one(table, map, kind, line.ones + third * kind.size, line.hashes[third],
+			  line.candidates[third], sink);
+}
+
+/* A pipeline, so that the cache misses overlap. It is compiled once for each kind. */
 static __always_inline void count_all(struct cpu_table *table, struct hashmap *map,
-				      struct tally_kind kind, const void *all, size_t count,
+				      struct tally_kind kind, const void *ones, size_t count,
 				      const struct row_sink *sink)
 {
-	const uint8_t *ones = all;
+	uint32_t hashes[TALLIES_MAX], candidates[TALLIES_MAX];
+	struct pipeline line = { ones, count, hashes, candidates };
+	size_t i = 0;
 
-	if (!map->slots && !hashmap_restore(map)) {
-		for (size_t i = 0; i < count; i++)
-			kind.add(&table->tallies, NULL, ones + i * kind.size, sink);
+	if (!hashmap_restore(map)) {
+		for (; i < count; i++)
+			kind.add(&table->tallies, NULL, line.ones + i * kind.size, sink);
 		return;
 	}
-	for (size_t i = 0; i < count; i += STRIDE)
-		count_stride(table, map, kind, ones + i * kind.size, MIN(count - i, STRIDE), sink);
+	for (; i < 2 * AHEAD; i++)
+		step(table, map, kind, line, i, false, sink);
+	for (; i < count; i++)
+		step(table, map, kind, line, i, true, sink);
+	for (; i < count + 2 * AHEAD; i++)
+		step(table, map, kind, line, i, false, sink);
 }
 
 static __attribute__((cold)) void start_again(struct tallies *tallies, struct branch_tally *sum,

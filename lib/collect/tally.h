@@ -90,6 +90,9 @@ struct row_sink {
 	void *userdata;
 };
 
+/* The most that is added at once. */
+#define TALLIES_MAX 1280
+
 /* Each of the tallies is of one occurrence. What the table has no room for goes to `sink`. */
 void tally_branches(struct cpu_table *table, const struct branch_tally *branches, size_t count,
 		    const struct row_sink *sink);

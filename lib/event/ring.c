@@ -70,8 +70,8 @@ static uint64_t record_word(const struct ring *ring, uint64_t position, size_t i
 	return *(const uint64_t *)address_of(ring, position + index * WORD);
 }
 
-static const struct perf_event_header *contiguous(const struct ring *ring, uint64_t position,
-						  struct ring_scratch *scratch)
+static inline const struct perf_event_header *contiguous(const struct ring *ring, uint64_t position,
+							 struct ring_scratch *scratch)
 {
 	const struct perf_event_header *header = address_of(ring, position);
 	size_t before_end = ring->size - (position & (ring->size - 1));
@@ -121,7 +121,8 @@ bool ring_peek(struct ring *ring, uint64_t *ret_time)
 	return false;
 }
 
-static struct stack_copy assemble_stack(const struct ring *ring, struct ring_scratch *scratch)
+static __attribute__((noinline)) struct stack_copy assemble_stack(const struct ring *ring,
+								  struct ring_scratch *scratch)
 {
 	const struct perf_event_header *sample = address_of(ring, ring->record);
 	unsigned mode = sample->misc & PERF_RECORD_MISC_CPUMODE_MASK;
@@ -146,14 +147,13 @@ void ring_take(struct ring *ring, struct ring_scratch *scratch, struct ring_entr
 {
 	const struct perf_event_header *header = address_of(ring, ring->record);
 
-	ret->stack = (struct stack_copy){ .state = STACK_COPY_NONE, .uid = ID_UNKNOWN };
-	if (header->type == PERF_RECORD_SAMPLE) {
+	ret->has_stack = header->type == PERF_RECORD_SAMPLE && ring->chunk_id != 0;
+	if (ret->has_stack)
+		ret->stack = assemble_stack(ring, scratch);
+	if (header->type == PERF_RECORD_SAMPLE)
 		ring->samples++;
-		if (ring->chunk_id != 0)
-			ret->stack = assemble_stack(ring, scratch);
-	} else if (header->type == PERF_RECORD_LOST) {
+	else if (header->type == PERF_RECORD_LOST)
 		ring->lost += record_word(ring, ring->record, 2);
-	}
 	ring->after_loss = header->type == PERF_RECORD_LOST;
 	ret->record = contiguous(ring, ring->record, scratch);
 	ring->record += header->size;

@@ -48,7 +48,8 @@ struct ring {
 /* Valid until the next ring_take() with the same scratch, or ring_publish() of its ring. */
 struct ring_entry {
 	const struct perf_event_header *record; /* contiguous: record->size bytes */
-	struct stack_copy stack;                /* for samples of an EVENT_STACK_COPIER event */
+	bool has_stack;                         /* it is a sample of an EVENT_STACK_COPIER event */
+	struct stack_copy stack;                /* undefined otherwise */
 };
 
 /* Room for a record that wraps and for a stack. One serves all the rings of a thread. */

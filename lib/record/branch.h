@@ -166,7 +166,7 @@ static inline uint64_t branch_older_target(struct words entries, size_t index)
 static __always_inline bool branch_ends_range(const struct branch_reader *reader, size_t index,
 					      const struct branch_entry *entry, uint64_t start)
 {
-	if (UNLIKELY(start == 0 || start > entry->from || entry->from - start > BRANCH_RANGE_MAX ||
+	if (UNLIKELY(start - 1 >= entry->from || entry->from - start > BRANCH_RANGE_MAX ||
 		     branch_entry_flags(entry).aborted || !reader->unfiltered))
 		return false;
 	if (LIKELY(index > 0))

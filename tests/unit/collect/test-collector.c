@@ -215,7 +215,7 @@ static void test_branch_history_makes_edges_and_ranges_but_no_chain(void **state
 	assert_stack(fixture, "delta<");
 	REQUIRE(rows(fixture, TABLE_EDGES)->count == 2 && rows(fixture, TABLE_RANGES)->count == 1);
 
-	const struct edge_row *edge = hashmap_at(rows(fixture, TABLE_EDGES), 0);
+	const struct edge_row *edge = hashmap_at(rows(fixture, TABLE_EDGES), 1);
 	const struct range_row *range = hashmap_at(rows(fixture, TABLE_RANGES), 0);
 	const struct frame *first = dictionary_frame(&fixture->dictionary, range->first);
 
@@ -260,6 +260,116 @@ static void test_data_addresses_are_named_and_never_kept_raw(void **state)
 	assert_int_equal(data->address - data->start, 3 * sizeof(*counters));
 	assert_true(row->source.level == LEVEL_L2 && row->latency == 14);
 	assert_true(row[1].data == 0 && row[1].offset == 0x456 && row[1].space != row->space);
+}
+
+static void map(struct fixture *fixture, const char *path, uint64_t start, uint64_t size, bool code)
+{
+	struct sideband record = {
+		.kind = SIDEBAND_MMAP,
+		.pid = PID,
+		.tid = PID,
+		.mmap = { .start = start,
+			  .size = size,
+			  .offset = 0x7000,
+			  .executable = code,
+			  .kernel = start >> 63,
+			  .path = path },
+	};
+
+	collector_add_sideband(fixture->collector, &record);
+}
+
+/* A sample with a chain is located by itself, so it tells what one without should be. */
+static void test_a_span_ends_where_its_neighbours_start(void **state)
+{
+	struct fixture *fixture = *state;
+	const uint64_t kernel = KERNEL_IP - 0x100;
+	const uint64_t edges[] = { 0x11000,         0x12000,         0x13000,
+				   0x14000,         0x20000,         kernel + 0x1000,
+				   kernel + 0x2000, kernel + 0x3000, kernel + 0x3040 };
+	struct sideband program = {
+		.kind = SIDEBAND_KSYMBOL,
+		.ksymbol = { .address = kernel + 0x3000, .size = 0x40, .name = "bpf_prog_1" },
+	};
+	size_t pairs = 0;
+
+	map(fixture, "/a", 0x11000, 0x1000, true);
+	map(fixture, "/b", 0x12000, 0x1000, true);
+	map(fixture, "/c", 0x14000, 0x10000, true);
+	map(fixture, "[kernel.kallsyms]_text", kernel, MIB, true);
+	map(fixture, "[module]", kernel + 0x1000, 0x1000, true);
+	collector_add_sideband(fixture->collector, &program);
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(edges); i++) {
+		/* Each edge is crossed in both directions. */
+		for (uint64_t turn = 0; turn < 2; turn++) {
+			uint64_t ip = edges[i / 2] - (i + turn) % 2;
+			struct sample sample = {
+				.ip = ip,
+				.mode = ip >> 63 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER,
+			};
+
+			add(fixture, sample);
+			sample.cpu = 1;
+			sample.callchain = (struct words){ (const uint8_t *)&ip, 1 };
+			add(fixture, sample);
+		}
+	}
+
+	const struct hashmap *samples = rows(fixture, TABLE_SAMPLES);
+
+	HASHMAP_FOREACH(const struct sample_row, row, samples) {
+		assert_int_equal(row->count, 2);
+		HASHMAP_FOREACH(const struct sample_row, other, samples)
+			pairs += row->context.cpu < other->context.cpu &&
+				 row->stack == other->stack &&
+				 row->context.flags == other->context.flags;
+	}
+	assert_int_equal(pairs, 2 * ARRAY_SIZE(edges));
+}
+
+static void test_adjacent_data_is_told_apart(void **state)
+{
+	struct fixture *fixture = *state;
+	static const struct {
+		uint64_t address;
+		const char *path;
+	} accesses[] = { { 0x11fff, "/a" }, { 0x12000, "/b" }, { 0x11000, "/a" }, { 0x10fff, "" },
+			 { 0x12fff, "/b" }, { 0x13000, "" },   { 0, "" },         { 1, "" } };
+	size_t i = 0;
+
+	map(fixture, "/a", 0x11000, 0x1000, false);
+	map(fixture, "/b", 0x12000, 0x1000, false);
+	for (size_t n = 0; n < ARRAY_SIZE(accesses); n++)
+		add(fixture, (struct sample){ .ip = at(beta, 0),
+					      .address = accesses[n].address,
+					      .data_source = PERF_MEM_S(OP, LOAD) });
+	REQUIRE(rows(fixture, TABLE_ACCESSES)->count == ARRAY_SIZE(accesses));
+	HASHMAP_FOREACH(const struct access_row, row, rows(fixture, TABLE_ACCESSES)) {
+		const struct dictionary *dictionary = &fixture->dictionary;
+		uint32_t object = dictionary_frame(dictionary, row->data)->object;
+
+		assert_string_equal(
+			dictionary_string(dictionary, dictionary_object(dictionary, object)->path),
+			accesses[i].path);
+		assert_int_equal(row->offset, accesses[i].address % 0x1000);
+		assert_int_equal(row->space != 0, accesses[i++].address != 0);
+	}
+}
+
+static void test_latencies_add_up_past_32_bits(void **state)
+{
+	uint64_t count = 0, latency = 0;
+
+	for (int i = 0; i < 6; i++)
+		add(*state, (struct sample){ .ip = at(beta, 0),
+					     .data_source = PERF_MEM_S(OP, LOAD),
+					     .weight = i > 0 ? 3 * GIB : 5 * GIB });
+	assert_int_equal(rows(*state, TABLE_ACCESSES)->count, 2);
+	HASHMAP_FOREACH(const struct access_row, row, rows(*state, TABLE_ACCESSES)) {
+		count += row->count;
+		latency += row->latency;
+	}
+	assert_true(count == 6 && latency == 20 * GIB);
 }
 
 static void test_a_guest_gets_none_of_the_hosts_names(void **state)
@@ -425,6 +535,9 @@ int main(int argc, char **argv)
 		TEST(test_branch_history_makes_edges_and_ranges_but_no_chain),
 		TEST(test_calls_recorded_by_the_cpu_make_a_chain_but_no_edges),
 		TEST(test_data_addresses_are_named_and_never_kept_raw),
+		TEST(test_a_span_ends_where_its_neighbours_start),
+		TEST(test_adjacent_data_is_told_apart),
+		TEST(test_latencies_add_up_past_32_bits),
 		TEST(test_a_guest_gets_none_of_the_hosts_names),
 		TEST(test_an_excluded_sample_has_no_branches_or_accesses),
 		TEST(test_a_sample_of_an_unknown_cgroup_is_excluded),
