@@ -35,6 +35,17 @@ static int read_times(void *userdata, struct cursor *row, UNUSED struct error *e
 	return 0;
 }
 
+/* A server drops the parts of an expired day one by one, and what is left would mislead. */
+static void leave_out_expired(struct fleet_extent *extent, uint32_t keep_days)
+{
+	int64_t today = extent->now * USEC_PER_SEC / USEC_PER_DAY;
+	struct interval *time = &extent->time;
+
+	time->start = MAX(time->start, (today - MIN(keep_days, today)) * USEC_PER_DAY);
+	if (time->start >= time->end)
+		*time = (struct interval){ 0 };
+}
+
 /* A server knows its days without reading them, and then only two of them need be read. */
 int fleet_measure(struct fleet_client *client, struct fleet_extent *ret, struct error *err)
 {
@@ -57,7 +68,9 @@ int fleet_measure(struct fleet_client *client, struct fleet_extent *ret, struct 
 		 measuring.first_day, measuring.last_day);
 	if (r >= 0 && measuring.rows > 0)
 		r = fleet_select(client, sql, NULL, 0, read_times, &measuring.extent.time, err);
-	if (r >= 0)
-		*ret = measuring.extent;
-	return r;
+	if (r < 0)
+		return r;
+	leave_out_expired(&measuring.extent, info.keep_days);
+	*ret = measuring.extent;
+	return 0;
 }

@@ -122,7 +122,7 @@ def write_host(folder: Path, number: int, start: int, labelled: bool = False) ->
         cpu = {
             "name": event, "stream": CPU, "unit": CYCLES if speed > 1 else NANOSECONDS,
             "frequency": rate, "busy_usec": sum(counts) * 10**6 // rate, "lost": number,
-            "samples": [stack(rng, known, count, count * speed * 10**9 // rate) for count in counts],
+            "samples": [stack(rng, known, n, n * speed * 10**9 // rate) for n in counts],
         }
         hardware = [branch_stream(rng, known), memory_stream(rng, known)] if speed > 1 else []
         # The fleet has a gap, and one host joins late.

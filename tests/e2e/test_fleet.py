@@ -3,6 +3,8 @@
 import gzip
 import json
 import shlex
+import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +13,9 @@ from typing import Any, Iterator
 import pytest
 
 from fleet import PASSWORD, Fleet, Server, new_fleet
-from harness import PMUCTL, ask, pmuctl, refusal, run, succeed
+from harness import PATIENCE, PMUCTL, ask, pmuctl, refusal, run, succeed
 from hosts import HOSTS, ODD, PROGRAM, start_time, write_host
+from proxy import Relay, deliver, proxy_to
 from stores import CPU, CYCLES, clock, sample, window, write
 from web import serve
 
@@ -191,15 +194,86 @@ def test_what_a_fleet_lacks_is_refused(filled: Fleet) -> None:
         assert cause in refusal(run(PMUCTL, *shlex.split(words), "--fleet", filled.url))
 
 
-def test_a_shard_that_is_down_is_an_error(sharded_fleet: Fleet, stores: Path) -> None:
+def kill_in_mid_send(fleet: Fleet, store: Path, *flags: str) -> None:
+    """A shard dies under one insert, and the pusher when half of the next try has arrived."""
+    failed, restarted, halfway, killed = (threading.Event() for _ in range(4))
+
+    def lose_shard(relay: Relay, body: bytes) -> None:
+        fleet.servers[1].kill()
+        status, answer = relay.forward(body)
+        failed.set()
+        restarted.wait(PATIENCE)
+        relay.answer(status, answer)
+
+    def lose_pusher(relay: Relay, body: bytes) -> None:
+        relay.forward_half(body)
+        halfway.set()
+        killed.wait(PATIENCE)
+
+    with proxy_to(fleet) as proxy:
+        proxy.faults = [lose_shard, deliver, lose_pusher]
+        words = "push", "--store", store, "--state", fleet.folder / "state", "--retry-for", "1h"
+        with subprocess.Popen([PMUCTL, *map(str, words), "--fleet", proxy.url, *flags]) as pusher:
+            try:
+                assert failed.wait(PATIENCE)
+                # A server ends with the thread that started it.
+                fleet.servers[1].start()
+                restarted.set()
+                assert halfway.wait(PATIENCE)
+            finally:
+                pusher.kill()
+                killed.set()
+
+
+def test_kills_change_nothing_and_a_shard_that_is_down_is_an_error(
+    sharded_fleet: Fleet, stores: Path
+) -> None:
+    sharded_fleet.stop_merges()
+    kill_in_mid_send(sharded_fleet, stores / "0.db", *(f"--label={text}" for text in HOSTS[0][1]))
     push_all(sharded_fleet, stores)
     assert all(sharded_fleet.number("SELECT count() FROM counts_local", i) > 0 for i in (0, 1))
     sharded_fleet.servers[1].kill()
-    for verb in "query", "branches", "status":
+    for verb in "query", "status":
         assert "shard" in refusal(run(PMUCTL, verb, "--fleet", sharded_fleet.url))
     sharded_fleet.servers[1].start()
-    sharded_fleet.merge()
-    check_same(sharded_fleet, stores, "query", "--symbol", "parse")
+    for merged in False, True:
+        if merged:
+            sharded_fleet.merge()
+        for question in "query --symbol parse", "branches --by address", "memory --by level":
+            check_same(sharded_fleet, stores, *question.split())
+
+
+def test_an_answer_that_breaks_off_is_an_error(fleet: Fleet, stores: Path) -> None:
+    """A server that has sent its status can only append an exception to the rows, or hang up."""
+    exception = b"Code: 159. DB::Exception: Timeout exceeded: elapsed 60 s\n"
+
+    def append(relay: Relay, body: bytes) -> None:
+        relay.answer(200, relay.forward(body)[1] + exception)
+
+    def interrupt(relay: Relay, body: bytes) -> None:
+        relay.answer(200, relay.forward(body)[1][:-5] + b"\r\n__exception__\r\n" + exception)
+
+    def hang_up(relay: Relay, body: bytes) -> None:
+        rows = relay.forward(body)[1]
+        relay.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        relay.wfile.write(b"%x\r\n%s\r\n" % (len(rows), rows))
+
+    push(fleet, stores / "0.db")
+    with proxy_to(fleet) as proxy:
+        proxy.trigger = "e_stack"
+        for fault, cause in (append, "Timeout"), (interrupt, "Timeout"), (hang_up, "No answer"):
+            proxy.faults = [fault]
+            assert cause in refusal(run(PMUCTL, "query", "--fleet", proxy.url))
+
+
+def test_days_that_have_begun_to_expire_are_left_out(fleet: Fleet, tmp_path: Path) -> None:
+    starts = [(START - days * 86400) * 10**6 for days in (9, 0)]
+    push(fleet, write(tmp_path / "old.db", *(
+        window(0, clock(sample("main", 1)), start=start, end=start + 10**7) for start in starts
+    )))
+    assert ask_fleet(fleet, "query")["samples"] == 2
+    fleet.sql("INSERT INTO fleet SELECT revision + 1, version, id, 5 FROM fleet")
+    assert ask_fleet(fleet, "query")["samples"] == 1
 
 
 def test_readers_and_their_credentials(fleet: Fleet, stores: Path) -> None:

@@ -1,6 +1,5 @@
 """pmuctl push against real servers, and through a proxy that fails as networks do."""
 
-import http.client
 import json
 import os
 import re
@@ -10,18 +9,16 @@ import ssl
 import subprocess
 import threading
 import time
-import urllib.parse
-from contextlib import contextmanager
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 import pytest
 
 from fleet import PASSWORD, Fleet
 from harness import BUILD, PATIENCE, PMUCTL, SOURCE, ask, pmuctl, refusal, run, succeed, wait_until
 from live import AS_NOBODY, Daemon, privileged
+from proxy import Relay, deliver, fail_late, proxy_to
 from stores import EPOCH, IMPORT, Json, clock, sample, window, write
 
 SIMULATE = BUILD / "tests/unit/store/simulate-host"
@@ -69,74 +66,6 @@ def samples(fleet: Fleet) -> int:
 
 def moment(text: str) -> int:
     return int(datetime.fromisoformat(text).timestamp())
-
-
-class Relay(BaseHTTPRequestHandler):
-    server: "Proxy"
-
-    def forward(self, body: bytes) -> tuple[int, bytes]:
-        link = http.client.HTTPConnection("127.0.0.1", self.server.target, timeout=PATIENCE)
-        link.request("POST", self.path, body, {**self.headers, "Accept-Encoding": "identity"})
-        response = link.getresponse()
-        return response.status, response.read()
-
-    def forward_half(self, body: bytes) -> None:
-        head = f"POST {self.path} HTTP/1.1\r\n" + str(self.headers).replace("\n", "\r\n")
-        with socket.create_connection(("127.0.0.1", self.server.target), PATIENCE) as link:
-            link.sendall(head.encode() + body[: len(body) // 2])
-            link.shutdown(socket.SHUT_WR)
-            link.recv(1)
-
-    def answer(self, status: int, body: bytes) -> None:
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        insert = re.search(r"INSERT INTO (\w+)", urllib.parse.unquote_plus(self.path))
-        if insert:
-            self.server.inserts.append(insert[1])
-        if insert and insert[1] == "counts" and self.server.faults:
-            self.server.faults.pop(0)(self, body)
-        else:
-            self.answer(*self.forward(body))
-
-    def log_message(self, *_: Any) -> None:
-        pass
-
-
-class Proxy(ThreadingHTTPServer):
-    """Each of `faults` handles one insert of counts; without an answer the connection closes."""
-
-    def __init__(self, fleet: Fleet, tls: ssl.SSLContext | None) -> None:
-        super().__init__(("127.0.0.1", 0), Relay)
-        self.target = fleet.servers[0].port
-        self.inserts: list[str] = []
-        self.faults: list[Callable[[Relay, bytes], object]] = []
-        scheme = "https" if tls else "http"
-        self.url = f"{scheme}://127.0.0.1:{self.server_port}/?database={fleet.database}"
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-
-
-@contextmanager
-def proxy_to(fleet: Fleet, tls: ssl.SSLContext | None = None) -> Iterator[Proxy]:
-    with Proxy(fleet, tls) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=[0.02]).start()
-        try:
-            yield proxy
-        finally:
-            proxy.shutdown()
-
-
-def deliver(relay: Relay, body: bytes) -> None:
-    relay.answer(*relay.forward(body))
-
-
-def fail_late(relay: Relay, _: bytes) -> None:
-    relay.answer(200, b"Code: 241. DB::Exception: Memory limit exceeded\n")
 
 
 # ---- What is sent ----

@@ -27,7 +27,9 @@ def add_options(options: Options) -> None:
         ("shards", 2, "servers on this machine"),
         ("day-hosts", 2, "that send a whole day, block by block"),
     ):
-        options.add_argument(f"--fleet-{name}", type=int, default=default, metavar="N", help=meaning)
+        options.add_argument(
+            f"--fleet-{name}", type=int, default=default, metavar="N", help=meaning
+        )
 
 
 def reserve_port(stack: ExitStack) -> int:
