@@ -8,6 +8,8 @@
 #define RING_MIN (16 * KIB)
 /* Up to this size a ring holds a second of samples, so the reader's own timer drains it. */
 #define RING_RELAXED (512 * KIB)
+/* Waking is cheap beside this many bytes, and a burst of deep stacks needs the rest of the ring. */
+#define WATERMARK_MAX MIB
 #define EVENT_RINGS_MAX (256 * MIB)
 /* The live part of a stack averages 3 KiB. */
 #define TYPICAL_STACK (4 * KIB)
@@ -254,7 +256,8 @@ static int open_instances(struct event_set *set, const struct request *request,
 		ring_size = choose_ring_size(set, request, count);
 		attr->watermark = 1;
 		/* A new process must be looked at while it lives. Samples can wait. */
-		attr->wakeup_watermark = request->side_band && !set->bell ? 1 : ring_size / 4;
+		attr->wakeup_watermark =
+			request->side_band && !set->bell ? 1 : MIN(ring_size / 4, WATERMARK_MAX);
 	}
 
 	for (int cpu = 0; cpu < CPUS_MAX; cpu++) {
