@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <libgen.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
@@ -139,7 +140,7 @@ void cache_store(struct cache *cache, const struct file_identity *file, struct t
 
 	if (cache->directory < 0 || size > cache->size_limit)
 		return;
-	if ((cache->allowance -= (int64_t)size) < 0) {
+	if (atomic_fetch_sub(&cache->allowance, (int64_t)size) < (int64_t)size) {
 		uint64_t allowance =
 			MIN(cache->size_limit / ALLOWANCE_SHARE, cache->size_limit - size);
 
