@@ -34,6 +34,8 @@ static int stop_sampling(struct service *service, struct error *err)
 {
 	int r = service->session ? session_finish(TAKE_PTR(service->session), err) : 0;
 
+	if (service->programs)
+		bpf_programs_disown(service->programs);
 	copier_freep(&service->copier);
 	service->copier = NULL;
 	return r;
@@ -119,7 +121,8 @@ static int start_sampling(struct service *service, struct error *err)
 	struct session_options options = {
 		.config = config,
 		.copier = service->copier ? copier_descriptors(service->copier) : NULL,
-		.watch = service->copier ? copier_start_watch(service->copier) : NULL,
+		.watch = service->copier ? copier_start_watch(service->copier, service->programs)
+					 : NULL,
 		.no_bpf_reason = service->no_bpf_reason.message,
 		.exclusion = &service->exclusion,
 		.programs = service->programs,

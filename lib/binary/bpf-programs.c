@@ -21,6 +21,7 @@ struct program {
 	uint64_t since;
 	uint32_t size;
 	bool in_doubt; /* then `name` may be only the start of its name */
+	bool is_own;
 	char *name;
 	struct binary *binary; /* made for its first sample, which most programs never get */
 };
@@ -116,17 +117,17 @@ void bpf_programs_set(struct bpf_programs *programs, uint64_t address, uint32_t 
 void bpf_programs_doubt(struct bpf_programs *programs)
 {
 	for (size_t i = 0; i < programs->count; i++)
-		programs->all[i].in_doubt = true;
+		programs->all[i].in_doubt = !programs->all[i].is_own;
 }
 
 /* A name starts with a hash of the function's instructions. The rest comes with confirmation. */
-static void list_functions(struct bpf_programs *programs, int fd)
+static void list_functions(struct bpf_programs *programs, int fd, const char *own_function)
 {
 	uint64_t addresses[FUNCTIONS_MAX] = { 0 }, tags[FUNCTIONS_MAX] = { 0 };
 	uint32_t sizes[FUNCTIONS_MAX] = { 0 };
 	struct bpf_prog_info info;
 	union bpf_attr request;
-	char name[32];
+	char name[64];
 
 	memset(&info, 0, sizeof(info));
 	info.nr_jited_ksyms = info.nr_jited_func_lens = info.nr_prog_tags = FUNCTIONS_MAX;
@@ -142,9 +143,29 @@ static void list_functions(struct bpf_programs *programs, int fd)
 	/* The first function is named after the whole program. */
 	memcpy(tags, info.tag, sizeof(info.tag));
 	for (size_t i = 0; i < MIN(info.nr_jited_ksyms, FUNCTIONS_MAX); i++) {
-		snprintf(name, sizeof(name), "bpf_prog_%016" PRIx64, be64toh(tags[i]));
+		bool is_own = own_function && i == 0;
+
+		snprintf(name, sizeof(name), "bpf_prog_%016" PRIx64 "%s%s", be64toh(tags[i]),
+			 is_own ? "_" : "", is_own ? own_function : "");
 		bpf_programs_set(programs, addresses[i], sizes[i], name, 0);
+
+		struct program *program = find(programs, addresses[i]);
+
+		if (program)
+			program->is_own = is_own;
 	}
+}
+
+void bpf_programs_add_own(struct bpf_programs *programs, int fd, const char *function)
+{
+	list_functions(programs, fd, function);
+}
+
+void bpf_programs_disown(struct bpf_programs *programs)
+{
+	for (size_t i = 0; i < programs->count; i++)
+		programs->all[i].is_own = false;
+	bpf_programs_doubt(programs);
 }
 
 void bpf_programs_list(struct bpf_programs *programs)
@@ -162,7 +183,7 @@ void bpf_programs_list(struct bpf_programs *programs)
 			syscall(SYS_bpf, BPF_PROG_GET_FD_BY_ID, &request, sizeof(request));
 
 		if (fd >= 0)
-			list_functions(programs, fd);
+			list_functions(programs, fd, NULL);
 	}
 	bpf_programs_doubt(programs);
 }

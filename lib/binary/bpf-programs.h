@@ -17,6 +17,13 @@ DEFINE_CLEANUP(struct bpf_programs, bpf_programs_free)
 /* Adds the programs that are loaded now, in doubt. Finds none without CAP_SYS_ADMIN. */
 void bpf_programs_list(struct bpf_programs *programs);
 
+/*
+ * Adds a program that the caller keeps loaded until it disowns all. That is never in doubt, whose
+ * settling stalls the reader for a pass over kallsyms.
+ */
+void bpf_programs_add_own(struct bpf_programs *programs, int fd, const char *function);
+void bpf_programs_disown(struct bpf_programs *programs);
+
 /* Forgets what was in that range, and with a `name`, notes the code that is there from `time` on.
  */
 void bpf_programs_set(struct bpf_programs *programs, uint64_t address, uint32_t size,

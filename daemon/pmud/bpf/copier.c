@@ -175,7 +175,7 @@ static void deliver_notes(void *userdata, struct process_table *table)
 	(void)ring_buffer__consume(copier->notes);
 }
 
-const struct process_watch *copier_start_watch(struct copier *copier)
+const struct process_watch *copier_start_watch(struct copier *copier, struct bpf_programs *programs)
 {
 	struct copier_bpf *skeleton = copier->skeleton;
 	int fd = bpf_map__fd(skeleton->maps.notes);
@@ -189,6 +189,12 @@ const struct process_watch *copier_start_watch(struct copier *copier)
 	if (!copier->notes || copier_bpf__attach(skeleton) < 0) {
 		copier_bpf__detach(skeleton);
 		return NULL;
+	}
+	if (programs) {
+		bpf_programs_add_own(programs, bpf_program__fd(skeleton->progs.watch_exec),
+				     "watch_exec");
+		bpf_programs_add_own(programs, bpf_program__fd(skeleton->progs.watch_move),
+				     "watch_move");
 	}
 	copier->watch =
 		(struct process_watch){ fd, &skeleton->bss->familiar, deliver_notes, copier };

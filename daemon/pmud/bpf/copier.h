@@ -1,6 +1,7 @@
 /* Loads the BPF program that copies the live part of a user stack at each sample. */
 #pragma once
 
+#include "binary/bpf-programs.h"
 #include "event/event.h"
 #include "process/exclusion.h"
 #include "process/watch.h"
@@ -25,5 +26,9 @@ bool copier_reads_python(const struct copier *copier);
 /* For event_options.copier. */
 const struct event_copier *copier_descriptors(const struct copier *copier);
 
-/* Attaches the programs that watch execs, once. NULL where they cannot be had or cannot help. */
-const struct process_watch *copier_start_watch(struct copier *copier);
+/*
+ * Attaches the programs that watch execs, once. NULL where they cannot be had or cannot help.
+ * Samples can fall in them, so they are added to `programs` as our own, unless that is NULL.
+ */
+const struct process_watch *copier_start_watch(struct copier *copier,
+					       struct bpf_programs *programs);

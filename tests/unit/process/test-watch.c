@@ -33,7 +33,7 @@ static void start(void)
 		SKIP_BECAUSE("the root is no local disk, or this is a container");
 	if (copier_new(64 * KIB, 1, &(struct exclusion){ 0 }, NULL, &fixture.copier, &err) < 0)
 		SKIP_BECAUSE(err.message);
-	fixture.watch = copier_start_watch(fixture.copier);
+	fixture.watch = copier_start_watch(fixture.copier, NULL);
 	REQUIRE(fixture.watch);
 	file_set_init(&fixture.files, &(struct file_source){ .host_mount = located_host_mount(),
 							     .familiar = fixture.watch->familiar });
