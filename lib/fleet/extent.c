@@ -27,9 +27,14 @@ static int read_days(void *userdata, struct cursor *row, UNUSED struct error *er
 
 static int read_times(void *userdata, struct cursor *row, UNUSED struct error *err)
 {
-	struct interval *time = userdata;
+	struct measuring *measuring = userdata;
+	struct interval *time = &measuring->extent.time;
 	int64_t start = (int64_t)cursor_u64(row), end = (int64_t)cursor_u64(row);
 
+	/* Whatever the rows of the first and the last day say, they hide none of the days between.
+	 */
+	start = MIN(start, (measuring->first_day + 1) * USEC_PER_DAY);
+	end = MAX(end, measuring->last_day * USEC_PER_DAY);
 	time->start = MIN(MAX(start, 0), TIME_MAX);
 	time->end = MIN(MAX(end, time->start), TIME_MAX);
 	return 0;
@@ -67,7 +72,7 @@ int fleet_measure(struct fleet_client *client, struct fleet_extent *ret, struct 
 		 ")))",
 		 measuring.first_day, measuring.last_day);
 	if (r >= 0 && measuring.rows > 0)
-		r = fleet_select(client, sql, NULL, 0, read_times, &measuring.extent.time, err);
+		r = fleet_select(client, sql, NULL, 0, read_times, &measuring, err);
 	if (r < 0)
 		return r;
 	leave_out_expired(&measuring.extent, info.keep_days);
