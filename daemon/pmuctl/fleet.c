@@ -8,21 +8,37 @@
 #define QUIET_AFTER (20 * USEC_PER_MINUTE)
 #define TEXT_ROWS 20
 
-static const char *option_or_variable(const struct invocation *call, const char *option,
-				      const char *variable)
+static const char *unless_empty(const char *text)
 {
-	const char *value = option_value(call, option) ?: getenv(variable);
-
-	return value && value[0] != '\0' ? value : NULL;
+	return text && text[0] != '\0' ? text : NULL;
 }
 
-static struct fleet_address invocation_fleet(const struct invocation *call)
+struct fleet_address invocation_fleet(const struct invocation *call, struct fleet_address usual)
 {
 	return (struct fleet_address){
-		.url = option_value(call, "fleet"),
-		.credentials_file = option_or_variable(call, "credentials", "PMUD_CREDENTIALS"),
-		.ca_file = option_or_variable(call, "ca-file", "PMUD_CA_FILE"),
+		.url = option_value(call, "fleet") ?: unless_empty(usual.url),
+		.credentials_file = option_value(call, "credentials") ?: unless_empty(getenv("PMUD_CREDENTIALS")) ?: unless_empty(usual.credentials_file),
+		.ca_file = option_value(call, "ca-file") ?: unless_empty(getenv("PMUD_CA_FILE")) ?: unless_empty(usual.ca_file),
 	};
+}
+
+int fleet_check_address(const struct invocation *call, struct error *err)
+{
+	size_t fleets = 0;
+
+	for (size_t i = 0; i < call->n_options; i++) {
+		const struct given_option *given = &call->options[i];
+
+		fleets += streq(given->name, "fleet");
+		if ((streq(given->name, "credentials") || streq(given->name, "ca-file")) &&
+		    given->value[0] == '\0')
+			return error_set(err, -EINVAL, "--%s: The value is empty", given->name);
+	}
+	if (fleets > 1 && !option_value(call, "init"))
+		return error_set(
+			err, -EINVAL,
+			"Give one --fleet: any server speaks for its cluster, and only `push --init` takes several");
+	return 0;
 }
 
 int fleet_check_options(const struct invocation *call, struct error *err)
@@ -36,12 +52,12 @@ int fleet_check_options(const struct invocation *call, struct error *err)
 		if (option_value(call, companions[i]) && !option_value(call, "fleet"))
 			return error_set(err, -EINVAL, "--%s goes only with --fleet URL",
 					 companions[i]);
-	return 0;
+	return fleet_check_address(call, err);
 }
 
 int fleet_open(const struct invocation *call, struct source **ret, struct error *err)
 {
-	struct fleet_address address = invocation_fleet(call);
+	struct fleet_address address = invocation_fleet(call, (struct fleet_address){ 0 });
 
 	return source_open_fleet(&address, &call->out->notifier, ret, err);
 }
@@ -163,7 +179,7 @@ static void print_hosts(const struct roll_call *roll)
 	for (size_t i = 0; i < shown; i++) {
 		int64_t seconds = silence(roll, i) / USEC_PER_SEC;
 
-		table_cell(&table, text_of(roll, host_at(roll, i)->hostname));
+		table_cell(&table, unless_empty(text_of(roll, host_at(roll, i)->hostname)) ?: "-");
 		table_cell(&table,
 			   i >= roll->n_quiet
 				   ? "sending"
@@ -197,7 +213,7 @@ int fleet_status(struct invocation *call, struct error *err)
 {
 	CLEANUP(roll_call_deinit)
 	struct roll_call roll = { .out = call->out, .quiet_after = QUIET_AFTER };
-	struct fleet_address address = invocation_fleet(call);
+	struct fleet_address address = invocation_fleet(call, (struct fleet_address){ 0 });
 	const char *span = option_value(call, "quiet-after");
 	int r = span ? parse_span(span, &roll.quiet_after, err) : 0;
 

@@ -6,6 +6,9 @@
 
 #define SPAN_DEFAULT USEC_PER_MINUTE
 #define INTERVAL_DEFAULT (2 * USEC_PER_SEC)
+/* A fleet lacks the last five to ten minutes, and every frame costs its servers a query. */
+#define FLEET_SPAN_DEFAULT (15 * USEC_PER_MINUTE)
+#define FLEET_INTERVAL_DEFAULT USEC_PER_MINUTE
 #define INTERVAL_MIN (100 * USEC_PER_MSEC)
 
 struct follower {
@@ -61,7 +64,8 @@ static int gather_frame(struct follower *follower, struct error *err)
 	int64_t now = wall_usec();
 
 	clear_output(call->out);
-	call->selection.since = now - SPAN_DEFAULT;
+	call->selection.since =
+		now - (option_value(call, "fleet") ? FLEET_SPAN_DEFAULT : SPAN_DEFAULT);
 	return option_time(call, "since", now, &call->selection.since, err)
 		       ?: follower->answer(call, err);
 }
@@ -116,7 +120,7 @@ int follow(struct invocation *call, int (*answer)(struct invocation *call, struc
 	struct follower follower = {
 		.call = call,
 		.answer = answer,
-		.interval = INTERVAL_DEFAULT,
+		.interval = option_value(call, "fleet") ? FLEET_INTERVAL_DEFAULT : INTERVAL_DEFAULT,
 		.redraws = out->json_mode == JSON_OFF && out->terminal.lines != SIZE_MAX,
 		.strings = out->strings,
 	};

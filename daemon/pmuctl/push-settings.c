@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "fleet.h"
 
 #define LABELS_MAX 32
 #define LABEL_KEY_BYTES_MAX 128
@@ -21,6 +22,17 @@ void push_settings_deinit(struct push_settings *settings)
 	buffer_deinit(&settings->labels);
 }
 
+/* As in "role=web,zone=a", which is how answers show a host's labels, or in "role=web, zone=a". */
+static bool continues_after_comma(const char *value)
+{
+	for (const char *at = value; (at = strchr(at, ','));) {
+		at += 1 + strspn(at + 1, " ");
+		if (*at == '\0' || at[strspn(at, LABEL_KEY_CHARACTERS)] == '=')
+			return true;
+	}
+	return false;
+}
+
 static int check_label(const char *label, struct error *err)
 {
 	size_t key = strspn(label, LABEL_KEY_CHARACTERS);
@@ -38,6 +50,11 @@ static int check_label(const char *label, struct error *err)
 	if (!streq(escaped, label))
 		return error_set(err, -EINVAL, "'%s' has control characters, or is not UTF-8",
 				 format_excerpt(label).text);
+	if (continues_after_comma(label))
+		return error_set(
+			err, -EINVAL,
+			"'%s': commas do not separate labels; use spaces in Labels=, or repeat --label",
+			format_excerpt(label).text);
 	return 0;
 }
 
@@ -89,18 +106,6 @@ static int read_labels(struct push_settings *settings, const struct invocation *
 	return settings->labels.failed ? error_oom(err) : 0;
 }
 
-static const char *given(const struct invocation *call, const char *option, const char *configured)
-{
-	return option_value(call, option) ?: (configured[0] != '\0' ? configured : NULL);
-}
-
-static const char *variable_or(const char *name, const char *otherwise)
-{
-	const char *value = getenv(name);
-
-	return value && value[0] != '\0' ? value : otherwise;
-}
-
 static const char *find_credential(struct output *out)
 {
 	const char *folder = getenv("CREDENTIALS_DIRECTORY");
@@ -127,15 +132,11 @@ int push_settings_read(struct push_settings *settings, const struct invocation *
 	if (r < 0)
 		return r;
 	settings->store = find_store(config, call);
-	settings->address = (struct fleet_address){
-		.url = given(call, "fleet", config->fleet.url),
-		.credentials_file =
-			given(call, "credentials",
-			      variable_or("PMUD_CREDENTIALS", config->fleet.credentials_file))
-				?: find_credential(call->out),
-		.ca_file =
-			given(call, "ca-file", variable_or("PMUD_CA_FILE", config->fleet.ca_file)),
-	};
+	settings->address = invocation_fleet(
+		call, (struct fleet_address){ config->fleet.url, config->fleet.credentials_file,
+					      config->fleet.ca_file });
+	if (!settings->address.credentials_file)
+		settings->address.credentials_file = find_credential(call->out);
 	if (!settings->address.url)
 		return error_set(
 			err, -EINVAL,

@@ -1,5 +1,6 @@
 /* pmuctl push: sends what a fleet lacks of this store. */
 #include "base/clock.h"
+#include "fleet.h"
 #include "fleet/schema.h"
 #include "fleet/spool.h"
 #include "present.h"
@@ -202,7 +203,6 @@ static int check_flags(const struct invocation *call, struct error *err)
 	static const char *const of_init[] = { "cluster", "replicated", "keep" };
 	static const char *const of_push[] = { "label", "state", "resend", "retry-for" };
 	bool init = option_value(call, "init");
-	size_t fleets = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(of_init); i++)
 		if (!init && option_value(call, of_init[i]))
@@ -211,14 +211,9 @@ static int check_flags(const struct invocation *call, struct error *err)
 		if (init && option_value(call, of_push[i]))
 			return error_set(err, -EINVAL, "--init sends nothing, so it takes no --%s",
 					 of_push[i]);
-	for (size_t i = 0; i < call->n_options; i++)
-		fleets += streq(call->options[i].name, "fleet");
-	if (!init && fleets > 1)
-		return error_set(err, -EINVAL,
-				 "A push goes to one --fleet; only --init takes several");
 	if (streq(option_value(call, "state") ?: ".", ""))
 		return error_set(err, -EINVAL, "--state: The value is empty");
-	return 0;
+	return fleet_check_address(call, err);
 }
 
 static int run_push(struct invocation *call, struct error *err)

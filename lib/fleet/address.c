@@ -74,6 +74,12 @@ static int read_credentials(struct endpoint *endpoint, const char *path, struct 
 	size_t size = 0;
 	int r = file_read(AT_FDCWD, path, CREDENTIALS_BYTES_MAX, &text, &size);
 
+	/* Other programs take USER:PASSWORD itself in this place, and messages end up in logs. */
+	if (r < 0 && strchr(path, ':'))
+		return error_set(
+			err, -EINVAL,
+			"Cannot read the file of credentials: %s; give the path of a file that holds USER:PASSWORD, not that text",
+			strerror(-r));
 	if (r < 0)
 		return error_set(err, -EINVAL, "Cannot read the credentials in %s: %s", path,
 				 strerror(-r));

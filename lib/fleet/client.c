@@ -143,8 +143,18 @@ static int explain_transport(const struct fleet_client *client, CURLcode code, c
 	}
 }
 
+static const char *advise_on_login(const char *credentials)
+{
+	const char *colon = strchrnul(credentials, ':');
+
+	if (endswith(credentials, " ") || endswith(credentials, "\t") || startswith(colon, ": "))
+		return "; check --credentials FILE, where the spaces around the password count as part of it";
+	return "; check --credentials FILE";
+}
+
 /* ClickHouse's own codes, from its ErrorCodes.cpp. Old servers give status 500 for most. */
-static int classify(long status, unsigned long code, const char **ret_advice)
+static int classify(const struct fleet_client *client, long status, unsigned long code,
+		    const char **ret_advice)
 {
 	enum {
 		NO_TABLE = 60,
@@ -171,7 +181,7 @@ static int classify(long status, unsigned long code, const char **ret_advice)
 	}
 	if (status == 401 || status == 403 || code == NO_LOGIN ||
 	    (code >= NO_USER && code <= NO_ADDRESS)) {
-		*ret_advice = "; check --credentials FILE";
+		*ret_advice = advise_on_login(client->endpoint.credentials ?: "");
 		return -EACCES;
 	}
 	if (code == NETWORK || code == NO_REPLICA)
@@ -191,14 +201,14 @@ static int explain_response(const struct fleet_client *client, long status,
 
 	if (!found)
 		return error_set(
-			err, classify(status, 0, &advice),
+			err, classify(client, status, 0, &advice),
 			"%s gave no answer of ClickHouse's that can be read (HTTP status %ld)%s",
 			client->endpoint.url, status, advice);
 	snprintf(text, sizeof(text), "%.*s", (int)MIN((size_t)(from + tail - found), sizeof(text)),
 		 found);
 	text[strcspn(text, "\r\n")] = '\0';
 
-	int r = classify(status, strtoul(text + strlen("Code: "), NULL, 10), &advice);
+	int r = classify(client, status, strtoul(text + strlen("Code: "), NULL, 10), &advice);
 
 	return error_set(err, r, "ClickHouse at %s: %s%s", client->endpoint.url, text, advice);
 }
