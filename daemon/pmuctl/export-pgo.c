@@ -87,6 +87,12 @@ static int explain_nothing(struct export_job *job, const struct pgo_profile *pro
 			err, -ENODATA,
 			"The selection has samples of %.300s, but no branch records; leave out --records branches",
 			path);
+	/* Looking for that build would fetch the stacks of every block that a fleet keeps. */
+	if (option_value(job->call, "fleet"))
+		return error_set(
+			err, -ENODATA,
+			"The selection has no %s in build %.*s of %.300s; `pmuctl query --by build --binary NAME` lists the builds that ran",
+			records_noun(profile->records), SHORT_ID, profile->id.text, path);
 
 	int r = query_new(job->source, &all, TABLE_BIT(TABLE_SAMPLES), EVENTS_SAMPLED, &query, err);
 

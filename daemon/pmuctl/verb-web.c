@@ -5,6 +5,9 @@
 #include "verb.h"
 #include "web/server.h"
 
+/* Without a range, the first page would fetch every stack that a fleet keeps. */
+#define FLEET_RANGE "&from=1h"
+
 /* So that a wrong path fails here, and not in the browser. */
 static int check_paths(const struct invocation *call, const char *symfs, struct error *err)
 {
@@ -20,8 +23,9 @@ static int check_paths(const struct invocation *call, const char *symfs, struct 
 static int announce(struct output *out, const struct server *server, struct error *err)
 {
 	/* A browser sends what follows the # to no server, and leaves it out of Referer. */
-	const char *url = output_format(out, "http://%s/#token=%s", server->listener.authority,
-					server->token);
+	const char *url = output_format(out, "http://%s/#token=%s%s", server->listener.authority,
+					server->token,
+					option_value(server->call, "fleet") ? FLEET_RANGE : "");
 
 	json_set_text(out->json, "url", url);
 	json_set_text(out->json, "token", server->token);

@@ -1,6 +1,7 @@
 """What people type, and what hosts insert, never makes a fleet's answer quietly wrong."""
 
 import json
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import Any
 import pytest
 
 from fleet import PASSWORD, Fleet
-from harness import PMUCTL, pmuctl, refusal, run, succeed
+from harness import PMUCTL, PROGRAMS, pmuctl, refusal, run, succeed
 from stores import clock, sample, window, write
+from web import serve
 
 DAY = 86400
 
@@ -66,6 +68,17 @@ def test_following_reaches_back_to_what_has_arrived(fleet: Fleet) -> None:
     assert json.loads(frame)["samples"] == 1
     status = succeed(PMUCTL, "status", "--no-legend", "--fleet", fleet.url).stdout
     assert status.split()[0] == "-"
+
+
+def test_nothing_reads_all_of_a_fleet_unasked(fleet: Fleet) -> None:
+    push_windows(fleet, DAY)
+    with serve(fleet.url) as server:
+        assert server.url.endswith("&from=1h")
+    # Only a search beyond --since could name the other build, and say when it was last seen.
+    program = shutil.copy(PROGRAMS / "split", fleet.folder / "api")
+    line = refusal(run(PMUCTL, "export", "--fleet", fleet.url, "--since", "1h",
+                       "--format", "autofdo", "--binary", program))
+    assert "lists the builds that ran" in line and "last seen" not in line
 
 
 def test_stray_rows_hide_no_days(fleet: Fleet) -> None:
