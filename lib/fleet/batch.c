@@ -18,7 +18,10 @@ struct encoder {
 	uint64_t host;
 	uint64_t *ids[N_KINDS]; /* by the dictionary's ids; 0 until an entry is first needed */
 	struct buffer entry;
-	struct buffer function;
+	uint32_t *visits; /* for each stack, then each object: the last row whose `objects` it is in
+			   */
+	uint32_t row;
+	struct buffer objects;
 	bool failed;
 };
 
@@ -69,7 +72,8 @@ static void encoder_deinit(struct encoder *encoder)
 	for (enum kind kind = 0; kind < N_KINDS; kind++)
 		free(encoder->ids[kind]);
 	buffer_deinit(&encoder->entry);
-	buffer_deinit(&encoder->function);
+	buffer_deinit(&encoder->objects);
+	free(encoder->visits);
 }
 
 static void put_number(struct buffer *out, uint64_t value, size_t width)
@@ -127,40 +131,37 @@ static uint64_t finish_entry(struct encoder *encoder, enum kind kind)
 	return id;
 }
 
-static uint64_t function_id(struct encoder *encoder, const struct frame *frame)
-{
-	struct buffer *out = &encoder->function;
-
-	out->size = 0;
-	put_number(out, frame->kind, sizeof(uint32_t));
-	put_number(out, encoder->ids[KIND_OBJECT][frame->object], sizeof(uint64_t));
-	put_string(encoder, out, frame->name);
-	put_number(out, frame->start, sizeof(uint64_t));
-	put_string(encoder, out, frame->file);
-	put_number(out, frame->size, sizeof(uint32_t));
-	encoder->failed |= out->failed;
-	return fleet_id(out->data, out->size);
-}
-
-/* Of an object, a task or an event; or of a frame whose object has its id. */
-static uint64_t plain_id(struct encoder *encoder, enum kind kind, uint32_t id)
+static void put_columns(struct encoder *encoder, enum kind kind, const void *entry)
 {
 	const struct fleet_table *table = &fleet_entry_tables[kind];
-	const void *entry = dictionary_get(encoder->source->dictionary, kind, id);
 
-	if (id == 0 || encoder->ids[kind][id] != 0)
-		return encoder->ids[kind][id];
 	for (size_t i = 0; i < table->n_columns; i++)
 		put_field(encoder, &encoder->entry, &table->columns[i], entry);
-	if (kind == KIND_FRAME)
-		put_number(&encoder->entry, function_id(encoder, entry), sizeof(uint64_t));
+}
+
+/* Of an object, a task or an event. */
+static uint64_t plain_id(struct encoder *encoder, enum kind kind, uint32_t id)
+{
+	if (id == 0 || encoder->ids[kind][id] != 0)
+		return encoder->ids[kind][id];
+	put_columns(encoder, kind, dictionary_get(encoder->source->dictionary, kind, id));
 	return encoder->ids[kind][id] = finish_entry(encoder, kind);
 }
 
 static uint64_t frame_id(struct encoder *encoder, uint32_t id)
 {
-	plain_id(encoder, KIND_OBJECT, dictionary_frame(encoder->source->dictionary, id)->object);
-	return plain_id(encoder, KIND_FRAME, id);
+	const struct frame *frame = dictionary_frame(encoder->source->dictionary, id);
+
+	if (id == 0 || encoder->ids[KIND_FRAME][id] != 0)
+		return encoder->ids[KIND_FRAME][id];
+	plain_id(encoder, KIND_OBJECT, frame->object);
+	put_columns(encoder, KIND_FUNCTION, frame);
+
+	uint64_t function = finish_entry(encoder, KIND_FUNCTION);
+
+	put_columns(encoder, KIND_FRAME, frame);
+	put_number(&encoder->entry, function, sizeof(function));
+	return encoder->ids[KIND_FRAME][id] = finish_entry(encoder, KIND_FRAME);
 }
 
 static uint64_t stack_id(struct encoder *encoder, uint32_t id)
@@ -257,6 +258,62 @@ static int compare_rows(const void *left, const void *right)
 	return compare_owners(a, b) ?: COMPARE(a->ids[0], b->ids[0]) ?: COMPARE(a->ids[1], b->ids[1]) ?: COMPARE(a->row, b->row);
 }
 
+/* False if the row at hand has been there. */
+static bool visit(struct encoder *encoder, size_t index)
+{
+	bool first = encoder->visits[index] != encoder->row;
+
+	encoder->visits[index] = encoder->row;
+	return first;
+}
+
+static void note_object(struct encoder *encoder, uint32_t frame)
+{
+	const struct dictionary *dictionary = encoder->source->dictionary;
+	uint32_t object = dictionary_frame(dictionary, frame)->object;
+
+	if (visit(encoder, (size_t)dictionary_count(dictionary, KIND_STACK) + object))
+		put_number(&encoder->objects, encoder->ids[KIND_OBJECT][object], sizeof(uint64_t));
+}
+
+static void note_objects(struct encoder *encoder, const struct column *field, const void *row)
+{
+	const struct dictionary *dictionary = encoder->source->dictionary;
+	uint32_t id = column_get(field, row);
+
+	if (field->kind == KIND_FRAME)
+		note_object(encoder, id);
+	for (; field->kind == KIND_STACK && id != 0 && visit(encoder, id);
+	     id = dictionary_stack(dictionary, id)->parent)
+		note_object(encoder, dictionary_stack(dictionary, id)->frame);
+}
+
+static void put_objects(struct encoder *encoder, enum table table, const struct sorted_row *rows,
+			size_t count)
+{
+	const struct fleet_table *columns = &fleet_row_tables[table];
+	struct buffer *objects = &encoder->objects;
+
+	encoder->row++;
+	objects->size = 0;
+	for (size_t i = 0; i < columns->n_columns; i++)
+		for (size_t j = 0; j < count && columns->columns[i].field.kind != KIND_NUMBER; j++)
+			note_objects(encoder, &columns->columns[i].field, rows[j].row);
+	encoder->failed |= objects->failed;
+	buffer_append_uleb(&encoder->batch->counts, objects->size / sizeof(uint64_t));
+	buffer_append(&encoder->batch->counts, objects->data, objects->size);
+}
+
+static uint64_t program_id(const struct encoder *encoder, enum table table,
+			   const struct row_context *context)
+{
+	const struct dictionary *dictionary = encoder->source->dictionary;
+	uint32_t task = table == TABLE_TOTALS ? 0 : context->task;
+	const char *path = dictionary_string(dictionary, dictionary_task(dictionary, task)->exe);
+
+	return fleet_id(path, strlen(path));
+}
+
 /* One row of `counts`, from rows that share their event and task. */
 static void put_counts(struct encoder *encoder, unsigned part, enum table table,
 		       const struct sorted_row *rows, size_t count)
@@ -268,12 +325,14 @@ static void put_counts(struct encoder *encoder, unsigned part, enum table table,
 	put_number(out, part, sizeof(uint8_t));
 	put_number(out, source->period / USEC_PER_SEC, sizeof(uint32_t));
 	put_number(out, rows->event, sizeof(uint64_t));
+	put_number(out, program_id(encoder, table, rows->row), sizeof(uint64_t));
 	put_number(out, rows->task, sizeof(uint64_t));
 	put_number(out, encoder->block, sizeof(uint64_t));
 	put_number(out, encoder->host, sizeof(uint64_t));
 	put_number(out, source->block->start, sizeof(int64_t));
 	put_number(out, source->block->end, sizeof(int64_t));
 	put_number(out, source->windows, sizeof(uint32_t));
+	put_objects(encoder, table, rows, count);
 	for (enum table each = 0; each < N_TABLES; each++) {
 		const struct fleet_table *columns = &fleet_row_tables[each];
 		size_t length = each == table ? count : 0;
@@ -373,6 +432,11 @@ int fleet_batch_add(struct fleet_batch *batch, const struct fleet_block *block,
 		if (!encoder.ids[kind])
 			return error_oom(err);
 	}
+	encoder.visits = calloc((size_t)dictionary_count(block->dictionary, KIND_STACK) +
+					dictionary_count(block->dictionary, KIND_OBJECT),
+				sizeof(*encoder.visits));
+	if (!encoder.visits)
+		return error_oom(err);
 	encoder.host = host_id(&encoder, host);
 	encoder.block = block_id(&encoder, host);
 	for (enum table table = 0; table < N_TABLES; table++)
@@ -406,15 +470,15 @@ int fleet_batch_send(struct fleet_batch *batch, struct fleet_client *client, str
 	CLEANUP(buffer_deinit) struct buffer into = { 0 };
 	int r;
 
-	for (enum kind kind = KIND_OBJECT; kind < N_KINDS; kind++) {
+	for (enum kind kind = 0; kind < N_KINDS; kind++) {
 		buffer_print(&into, "%s (day, id, ", fleet_entry_tables[kind].name);
 		fleet_entry_columns(&into, kind);
 		r = insert(client, &into, &batch->entries[kind], err);
 		if (r < 0)
 			return r;
 	}
-	buffer_print(&into, "counts (day, part, period, event, task, block, host, start_usec,"
-			    " end_usec, windows");
+	buffer_print(&into, "counts (day, part, period, event, program, task, block, host,"
+			    " start_usec, end_usec, windows, objects");
 	for (enum table table = 0; table < N_TABLES; table++) {
 		const struct fleet_table *columns = &fleet_row_tables[table];
 

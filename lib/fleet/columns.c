@@ -21,16 +21,19 @@ static const struct fleet_column objects[] = {
 	NUMBER(object, flags),
 };
 
-static const struct fleet_column frames[] = {
+static const struct fleet_column functions[] = {
 	SIZED("kind", frame, kind, 4),
-	SIZED("flags", frame, flags, 4),
 	ID("object", frame, object, KIND_OBJECT),
 	TEXT("name", frame, name),
 	NUMBER(frame, start),
-	NUMBER(frame, address),
 	TEXT("file", frame, file),
-	NUMBER(frame, line),
 	NUMBER(frame, size),
+};
+
+static const struct fleet_column frames[] = {
+	SIZED("flags", frame, flags, 4),
+	NUMBER(frame, address),
+	NUMBER(frame, line),
 };
 
 static const struct fleet_column tasks[] = {
@@ -154,6 +157,7 @@ static const struct fleet_column addresses[] = {
 };
 
 const struct fleet_table fleet_entry_tables[N_KINDS] = {
+	[KIND_FUNCTION] = TABLE(functions),
 	[KIND_OBJECT] = TABLE(objects),
 	[KIND_FRAME] = TABLE(frames),
 	[KIND_STACK] = { .name = "stacks" },

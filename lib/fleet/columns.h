@@ -13,6 +13,9 @@
 /* Beside the values of enum table, in the column `part`. */
 #define PART_ENDS 64
 
+/* Strings are no entries in a fleet, so their place has what all frames of a function share. */
+#define KIND_FUNCTION KIND_STRING
+
 struct fleet_column {
 	const char *name;
 	struct column field;
@@ -26,8 +29,8 @@ struct fleet_table {
 };
 
 /*
- * What follows `day` and `id`. Strings have no table. The one column of a stack is the ids of its
- * frames, and a frame ends in one more column, `func`.
+ * What follows `day` and `id`. The one column of a stack is the ids of its frames, and a frame ends
+ * in one more column, `func`.
  */
 extern const struct fleet_table fleet_entry_tables[N_KINDS];
 

@@ -73,7 +73,7 @@ static int list_hosts(struct fleet_hosts *hosts, struct error *err)
 	static const struct scope_query query = {
 		.columns = "host, max(end_usec) AS e, toUInt32(max(received)) AS r",
 		.joined = "",
-		.condition = "part = 'totals'",
+		.rows = "part = 'totals'",
 		.rest = "GROUP BY host",
 	};
 	CLEANUP(scope_deinit) struct scope scope = recent_scope(hosts, FLEET_HOSTS_SPAN);
@@ -101,7 +101,7 @@ static int count_doubled(struct fleet_hosts *hosts, struct error *err)
 	static const struct scope_query query = {
 		.columns = "toUInt64(count() - uniqExact(block)) AS n",
 		.joined = "",
-		.condition = "part = 'totals'",
+		.rows = "part = 'totals'",
 		.rest = "GROUP BY event",
 	};
 	CLEANUP(scope_deinit) struct scope scope = recent_scope(hosts, USEC_PER_DAY);

@@ -11,6 +11,7 @@ fleet_dep = declare_dependency(
       'address.c',
       'batch.c',
       'client.c',
+      'code.c',
       'columns.c',
       'extent.c',
       'hosts.c',

@@ -2,21 +2,14 @@
 
 #include <inttypes.h>
 
-#include "fleet/columns.h"
-
 #define MISSING_MARKER "[missing]"
+#define AMBIGUOUS 2 /* in place of a check, which is odd */
 
 /* One request for entries of one kind. */
 struct fetch {
 	struct names *names;
 	enum kind kind;
-	/* Stacks come sorted, so most of one is in the one before. */
-	struct path_step {
-		uint64_t frame;
-		uint32_t stack;
-	} * path;
-	size_t depth;
-	size_t capacity;
+	struct stack_path path;
 };
 
 void days_print(struct buffer *sql, struct days days)
@@ -63,8 +56,9 @@ static union any_record blank_entry(enum kind kind)
 static void set_entry(struct names *names, enum kind kind, uint32_t local,
 		      const union any_record *entry)
 {
-	memcpy(hashmap_at(&names->dictionary.entries[kind], local - 1), entry,
-	       kind_layouts[kind].size);
+	struct hashmap *entries = &names->dictionary.entries[stored_kind(kind)];
+
+	memcpy(hashmap_at(entries, local - 1), entry, entries->entry_size);
 }
 
 /* Different ids have different contents, so the dictionary need not look for an equal entry. */
@@ -99,6 +93,13 @@ uint32_t names_refer(struct names *names, enum kind kind, uint64_t id)
 	return kind == KIND_STACK ? hashmap_index(&names->known[kind], name) + 1 : name->local;
 }
 
+/* No frame of the fleet's has this id, so it turns out to be missing in its turn. */
+uint32_t names_missing_stack(struct names *names)
+{
+	return dictionary_add_stack(&names->dictionary, 0,
+				    names_refer(names, KIND_FRAME, UINT64_MAX));
+}
+
 static void set_missing(struct names *names, enum kind kind, struct name *name)
 {
 	struct dictionary *dictionary = &names->dictionary;
@@ -106,14 +107,12 @@ static void set_missing(struct names *names, enum kind kind, struct name *name)
 	union any_record entry = blank_entry(kind);
 
 	names->missing++;
+	name->function = 0;
 	if (kind == KIND_STACK) {
-		/* No frame of the fleet's has this id, so it turns out to be missing in its turn.
-		 */
-		name->local = dictionary_add_stack(dictionary, 0,
-						   names_refer(names, KIND_FRAME, UINT64_MAX));
+		name->local = names_missing_stack(names);
 		return;
 	}
-	if (kind == KIND_FRAME)
+	if (stored_kind(kind) == KIND_FRAME)
 		entry.frame = (struct frame){ .kind = FRAME_MARKER, .name = marker };
 	if (kind == KIND_EVENT)
 		entry.event.name = marker;
@@ -148,19 +147,23 @@ static union any_record read_columns(struct names *names, enum kind kind, struct
 			value = names_refer(names, column->field.kind, value);
 		column_set(&column->field, &entry, value);
 	}
+	if (kind == KIND_FUNCTION && entry.frame.kind != FRAME_MARKER) {
+		entry.frame.address = entry.frame.start;
+		entry.frame.flags = FRAME_ANYWHERE;
+	}
 	return entry;
 }
 
-static uint32_t read_stack(struct fetch *fetch, struct cursor *row)
+uint32_t names_read_stack(struct names *names, struct stack_path *path, struct cursor *row)
 {
-	struct dictionary *dictionary = &fetch->names->dictionary;
+	struct dictionary *dictionary = &names->dictionary;
 	uint64_t depth = cursor_uleb(row);
 	const void *start = cursor_take_array(row, depth, sizeof(uint64_t));
 	uint32_t stack = 0;
 
 	if (!start)
 		return 0;
-	if (!ARRAY_RESERVE(fetch->path, fetch->capacity, depth)) {
+	if (!ARRAY_RESERVE(path->steps, path->capacity, depth)) {
 		dictionary->failed = true;
 		return 0;
 	}
@@ -168,14 +171,14 @@ static uint32_t read_stack(struct fetch *fetch, struct cursor *row)
 	struct cursor frames = cursor_make(start, depth * sizeof(uint64_t));
 
 	for (size_t i = 0; i < depth; i++) {
-		struct path_step *step = &fetch->path[i];
+		struct path_step *step = &path->steps[i];
 		uint64_t frame = cursor_u64(&frames);
 
-		if (i >= fetch->depth || step->frame != frame) {
+		if (i >= path->depth || step->frame != frame) {
 			step->frame = frame;
-			step->stack = dictionary_add_stack(
-				dictionary, stack, names_refer(fetch->names, KIND_FRAME, frame));
-			fetch->depth = i + 1;
+			step->stack = dictionary_add_stack(dictionary, stack,
+							   names_refer(names, KIND_FRAME, frame));
+			path->depth = i + 1;
 		}
 		stack = step->stack;
 	}
@@ -190,39 +193,29 @@ static int read_entry(void *userdata, struct cursor *row, UNUSED struct error *e
 	enum kind kind = fetch->kind;
 	uint64_t id = cursor_u64(row);
 	struct cursor start = *row;
-	uint32_t stack = kind == KIND_STACK ? read_stack(fetch, row) : 0;
+	uint32_t stack = kind == KIND_STACK ? names_read_stack(names, &fetch->path, row) : 0;
 	union any_record entry = read_columns(names, kind, row);
+	uint64_t func = kind == KIND_FRAME ? cursor_u64(row) : 0;
 
-	if (kind == KIND_FRAME)
-		cursor_u64(row);
 	if (row->failed || fleet_id(start.at, start.left - row->left) != id)
 		return 0;
 
 	struct name *name = find_or_add(names, kind, id);
+	uint64_t check = hash_bytes(start.at, start.left - row->left) | 1;
 
-	if (!name)
+	if (!name || name->check == check)
 		return 0;
-	if (name->fetched == names->requests)
+	name->function = names_refer(names, KIND_FUNCTION, func);
+	if (name->check != 0) {
 		set_missing(names, kind, name);
-	else if (kind == KIND_STACK)
+		name->check = AMBIGUOUS;
+		return 0;
+	}
+	name->check = check;
+	if (kind == KIND_STACK)
 		name->local = stack;
 	else
 		set_entry(names, kind, name->local, &entry);
-	name->fetched = names->requests;
-	return 0;
-}
-
-static int read_function(void *userdata, struct cursor *row, UNUSED struct error *err)
-{
-	struct names *names = userdata;
-	union any_record entry = read_columns(names, KIND_FRAME, row);
-	const struct name *name = find_or_add(names, KIND_FUNCTION, cursor_u64(row));
-
-	entry.frame.address = entry.frame.start;
-	entry.frame.line = 0;
-	entry.frame.flags = entry.frame.kind == FRAME_MARKER ? 0 : FRAME_ANYWHERE;
-	if (name)
-		set_entry(names, KIND_FRAME, name->local, &entry);
 	return 0;
 }
 
@@ -240,27 +233,12 @@ static int fetch_entries(struct names *names, enum kind kind, struct days days,
 	buffer_print(&sql, " FROM %s WHERE ", fleet_entry_tables[kind].name);
 	days_print(&sql, days);
 	buffer_print(&sql, "%s)", ids ? " AND id IN wanted" : "");
-	names->requests++;
 
 	int r = fleet_select(names->client, buffer_text(&sql), &(struct fleet_ids){ "wanted", ids },
 			     ids != NULL, read_entry, &fetch, err);
 
-	free(fetch.path);
+	free(fetch.path.steps);
 	return r;
-}
-
-static int fetch_functions(struct names *names, struct days days, struct error *err)
-{
-	const struct fleet_table *table = &fleet_entry_tables[KIND_FRAME];
-	CLEANUP(buffer_deinit) struct buffer sql = { 0 };
-
-	buffer_print(&sql, FLEET_SELECT ", * FROM (SELECT ");
-	for (size_t i = 0; i < table->n_columns; i++)
-		buffer_print(&sql, "any(%s) AS c%zu, ", table->columns[i].name, i);
-	buffer_print(&sql, "func FROM frames WHERE kind != %d AND ", FRAME_DATA);
-	days_print(&sql, days);
-	buffer_print(&sql, " GROUP BY func)");
-	return fleet_select(names->client, buffer_text(&sql), NULL, 0, read_function, names, err);
 }
 
 static int complete_kind(struct names *names, enum kind kind, struct days days, struct error *err)
@@ -271,7 +249,7 @@ static int complete_kind(struct names *names, enum kind kind, struct days days, 
 	for (uint32_t i = names->completed[kind]; i < known->count; i++) {
 		const struct name *name = hashmap_at(known, i);
 
-		if (name->fetched == 0)
+		if (name->check == 0)
 			buffer_append(&ids, &name->id, sizeof(name->id));
 	}
 
@@ -280,19 +258,44 @@ static int complete_kind(struct names *names, enum kind kind, struct days days, 
 	for (; r >= 0 && names->completed[kind] < known->count; names->completed[kind]++) {
 		struct name *name = hashmap_at(known, names->completed[kind]);
 
-		if (name->fetched == 0)
+		if (name->check == 0)
 			set_missing(names, kind, name);
 	}
 	return r;
 }
 
+/* Gives the frames from that one on what their functions have. */
+static void join_functions(struct names *names, uint32_t first)
+{
+	for (uint32_t i = first; i < names->known[KIND_FRAME].count; i++) {
+		const struct name *name = hashmap_at(&names->known[KIND_FRAME], i);
+		const struct frame *own = dictionary_frame(&names->dictionary, name->local);
+		union any_record whole = { .frame = *dictionary_frame(&names->dictionary,
+								      name->function) };
+
+		if (name->function == 0)
+			continue;
+		if (whole.frame.kind != FRAME_MARKER) {
+			whole.frame.address = own->address;
+			whole.frame.line = own->line;
+			whole.frame.flags = own->flags;
+		}
+		set_entry(names, KIND_FRAME, name->local, &whole);
+	}
+}
+
 int names_complete(struct names *names, struct days days, struct error *err)
 {
+	/* An entry refers only to kinds that follow its own here. */
+	static const enum kind order[] = { KIND_HOST,  KIND_EVENT,    KIND_TASK,  KIND_STACK,
+					   KIND_FRAME, KIND_FUNCTION, KIND_OBJECT };
+	uint32_t first_frame = names->completed[KIND_FRAME];
 	int r = 0;
 
-	/* An entry refers only to kinds before its own. */
-	for (enum kind kind = N_KINDS - 1; kind > KIND_STRING && r >= 0; kind--)
-		r = complete_kind(names, kind, days, err);
+	for (size_t i = 0; i < ARRAY_SIZE(order) && r >= 0; i++)
+		r = complete_kind(names, order[i], days, err);
+	if (r >= 0)
+		join_functions(names, first_frame);
 	if (r >= 0 && names->dictionary.failed)
 		return error_set(
 			err, -ENOMEM,
@@ -307,47 +310,10 @@ int names_list(struct names *names, enum kind kind, struct days days, struct err
 	if (listed->first <= days.first && days.last <= listed->last)
 		return 0;
 
-	int r = kind == KIND_FUNCTION ? fetch_functions(names, days, err)
-				      : fetch_entries(names, kind, days, NULL, err);
+	int r = fetch_entries(names, kind, days, NULL, err);
 
 	if (r < 0)
 		return r;
 	*listed = days;
 	return names_complete(names, days, err);
-}
-
-static int read_id(void *userdata, struct cursor *row, struct error *err)
-{
-	struct buffer *ids = userdata;
-	uint64_t id = cursor_u64(row);
-
-	buffer_append(ids, &id, sizeof(id));
-	return ids->failed ? error_oom(err) : 0;
-}
-
-static int find_ids(struct names *names, const char *from, struct days days,
-		    const struct buffer *wanted, struct buffer *ids, struct error *err)
-{
-	CLEANUP(buffer_deinit) struct buffer sql = { 0 };
-
-	if (wanted->size == 0)
-		return 0;
-	buffer_print(&sql, FLEET_SELECT ", id FROM (SELECT DISTINCT id FROM %s AND ", from);
-	days_print(&sql, days);
-	buffer_print(&sql, ")");
-	return fleet_select(names->client, buffer_text(&sql),
-			    &(struct fleet_ids){ "wanted", wanted }, 1, read_id, ids, err);
-}
-
-int names_find_frames(struct names *names, struct days days, const struct buffer *functions,
-		      struct buffer *frames, struct error *err)
-{
-	return find_ids(names, "frames WHERE func IN wanted", days, functions, frames, err);
-}
-
-int names_find_stacks(struct names *names, struct days days, const struct buffer *frames,
-		      struct buffer *stacks, struct error *err)
-{
-	return find_ids(names, "stacks WHERE arrayExists(frame -> frame IN wanted, frames)", days,
-			frames, stacks, err);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fleet/client.h"
+#include "fleet/columns.h"
 #include "profile/dictionary.h"
 
 /* Since the epoch, both inclusive. */
@@ -17,23 +18,20 @@ struct days {
 void days_print(struct buffer *sql, struct days days);
 
 struct name {
-	uint64_t id;      /* in the fleet */
-	uint32_t local;   /* in the dictionary; for a stack, 0 until it is complete */
-	uint32_t fetched; /* the number of the request that filled it, or 0 */
+	uint64_t id;       /* in the fleet */
+	uint32_t local;    /* in the dictionary; for a stack, 0 until it is complete */
+	uint32_t function; /* of a frame, in the dictionary */
+	uint64_t check;    /* another hash of its content; 0 until that has come */
 };
 
 struct names {
 	struct fleet_client *client;
 	struct dictionary dictionary;
-	/* Of struct name. No entry is a string, so that place has the functions, by `func`. */
-	struct hashmap known[N_KINDS];
-	uint32_t completed[N_KINDS]; /* how many of those have their content */
-	struct days listed[N_KINDS]; /* for which all are known */
-	uint32_t requests;
-	uint64_t missing; /* entries that the fleet lacks, or has two of */
+	struct hashmap known[N_KINDS]; /* of struct name */
+	uint32_t completed[N_KINDS];   /* how many of those have their content */
+	struct days listed[N_KINDS];   /* for which all are known */
+	uint64_t missing;              /* entries that the fleet lacks, or has two of */
 };
-
-#define KIND_FUNCTION KIND_STRING
 
 void names_init(struct names *names, struct fleet_client *client);
 void names_deinit(struct names *names);
@@ -58,8 +56,18 @@ static inline uint32_t names_stack(const struct names *names, uint32_t ticket)
  */
 int names_list(struct names *names, enum kind kind, struct days days, struct error *err);
 
-/* Appends the fleet's ids of the frames of those functions, or of the stacks with those frames. */
-int names_find_frames(struct names *names, struct days days, const struct buffer *functions,
-		      struct buffer *frames, struct error *err);
-int names_find_stacks(struct names *names, struct days days, const struct buffer *frames,
-		      struct buffer *stacks, struct error *err);
+/* Where the reading of stacks has got to: they come sorted, so most of one is in the one before. */
+struct stack_path {
+	struct path_step {
+		uint64_t frame;
+		uint32_t stack;
+	} * steps;
+	size_t depth;
+	size_t capacity;
+};
+
+/* Reads an array of frames, and gives their stack in the dictionary. The caller frees `steps`. */
+uint32_t names_read_stack(struct names *names, struct stack_path *path, struct cursor *row);
+
+/* A stack of "[missing]" alone. */
+uint32_t names_missing_stack(struct names *names);

@@ -20,13 +20,6 @@ static const struct {
 	{ KIND_TASK, "task", "chosen_tasks" },
 };
 
-void code_ids_deinit(struct code_ids *code)
-{
-	buffer_deinit(&code->functions);
-	buffer_deinit(&code->frames);
-	buffer_deinit(&code->stacks);
-}
-
 void scope_deinit(struct scope *scope)
 {
 	for (enum kind kind = 0; kind < N_KINDS; kind++)
@@ -68,35 +61,6 @@ static int choose_ids(struct scope *scope, enum kind kind, struct error *err)
 	return scope->ids[kind].failed ? error_oom(err) : 0;
 }
 
-static bool already_found(const struct scope *scope)
-{
-	const struct buffer *now = &scope->ids[KIND_FUNCTION], *then = &scope->code->functions;
-
-	return scope->code->days.first <= scope->days.first &&
-	       scope->days.last <= scope->code->days.last && now->size == then->size &&
-	       (now->size == 0 || memcmp(now->data, then->data, now->size) == 0);
-}
-
-static int choose_frames(struct scope *scope, struct error *err)
-{
-	struct code_ids *code = scope->code;
-	int r = choose_ids(scope, KIND_FUNCTION, err);
-
-	if (r < 0 || already_found(scope))
-		return r;
-	code_ids_deinit(code);
-	code->days = scope->days;
-	r = names_find_frames(scope->names, code->days, &scope->ids[KIND_FUNCTION], &code->frames,
-			      err);
-	if (r < 0) {
-		code_ids_deinit(code);
-		return r;
-	}
-	code->functions = scope->ids[KIND_FUNCTION];
-	scope->ids[KIND_FUNCTION] = (struct buffer){ 0 };
-	return 0;
-}
-
 int scope_choose(struct scope *scope, struct error *err)
 {
 	int r = 0;
@@ -110,22 +74,9 @@ int scope_choose(struct scope *scope, struct error *err)
 		scope->empty = scope->first[filters[i].kind] == 0;
 	}
 	if (r >= 0 && !scope->empty && scope_filters(scope, KIND_FRAME))
-		r = choose_frames(scope, err);
-	return r;
-}
-
-int scope_find_stacks(struct scope *scope, struct error *err)
-{
-	struct code_ids *code = scope->code;
-
-	if (code->stacks.size > 0)
-		return 0;
-
-	int r = names_find_stacks(scope->names, code->days, &code->frames, &code->stacks, err);
-
-	buffer_append(&code->stacks, &(uint64_t){ 0 }, sizeof(uint64_t));
-	if (r < 0)
-		buffer_deinit(&code->stacks);
+		r = choose_ids(scope, KIND_FUNCTION, err)
+			    ?: code_find_frames(scope->code, scope->names, scope->days,
+						&scope->ids[KIND_FUNCTION], err);
 	return r;
 }
 
@@ -133,11 +84,12 @@ int scope_select(const struct scope *scope, const struct scope_query *query, fle
 		 void *userdata, struct error *err)
 {
 	CLEANUP(buffer_deinit) struct buffer sql = { 0 };
-	struct fleet_ids tables[ARRAY_SIZE(filters) + 1];
+	struct fleet_ids tables[ARRAY_SIZE(filters) + 2];
 	size_t n_tables = 0;
 
-	buffer_print(&sql, FLEET_SELECT ", * FROM (SELECT %s FROM counts FINAL %s WHERE %s AND ",
-		     query->columns, query->joined, query->condition);
+	/* In brackets of their own, the conditions on a row are not repeated for each element. */
+	buffer_print(&sql, FLEET_SELECT ", * FROM (SELECT %s FROM counts %s %s WHERE (%s AND ",
+		     query->columns, query->with_copies ? "" : "FINAL", query->joined, query->rows);
 	days_print(&sql, scope->days);
 	buffer_print(&sql,
 		     " AND period >= toDateTime(%" PRId64 ") AND period <= toDateTime(%" PRId64 ")"
@@ -154,7 +106,10 @@ int scope_select(const struct scope *scope, const struct scope_query *query, fle
 	}
 	if (query->code)
 		tables[n_tables++] = (struct fleet_ids){ "code", query->code };
-	buffer_print(&sql, " %s " SETTINGS ")", query->rest);
+	if (query->programs)
+		tables[n_tables++] = (struct fleet_ids){ "programs", query->programs };
+	buffer_print(&sql, ")%s%s %s " SETTINGS ")", query->elements ? " AND " : "",
+		     query->elements ?: "", query->rest);
 	return fleet_select(scope->names->client, buffer_text(&sql), tables, n_tables, read_row,
 			    userdata, err);
 }

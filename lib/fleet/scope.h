@@ -4,23 +4,13 @@
  */
 #pragma once
 
-#include "fleet/names.h"
+#include "fleet/code.h"
 #include "query/source.h"
-
-/* Finding these takes the longest, and the scans of one question all ask for the same. */
-struct code_ids {
-	struct days days;
-	struct buffer functions;
-	struct buffer frames;
-	struct buffer stacks; /* and 0; empty until they are asked for */
-};
-
-void code_ids_deinit(struct code_ids *code);
 
 struct scope {
 	struct names *names;
 	const struct scan_needs *needs;
-	struct code_ids *code;
+	struct code *code;
 	struct interval range; /* within what the fleet holds */
 	uint32_t snapshot;     /* blocks that arrived from this second on are left out */
 
@@ -39,19 +29,17 @@ static inline bool scope_filters(const struct scope *scope, enum kind kind)
 	return scope->needs->filtered & KIND_BIT(kind);
 }
 
-/* Makes `code->stacks` ready. */
-int scope_find_stacks(struct scope *scope, struct error *err);
-
-/*
- * Runs "SELECT `columns` FROM counts `joined` WHERE `condition` `rest`" on the scope's rows. The
- * condition may use the table `code`, which has those ids.
- */
+/* "SELECT `columns` FROM counts FINAL `joined` WHERE `rows` AND `elements` `rest`" */
 struct scope_query {
 	const char *columns;
 	const char *joined;
-	const char *condition;
+	const char *rows;     /* a condition on rows, which the scope's own join */
+	const char *elements; /* one on the elements of joined arrays, or NULL */
 	const char *rest;
+	bool with_copies; /* leave out FINAL */
+	/* If set, the temporary tables of these names. */
 	const struct buffer *code;
+	const struct buffer *programs;
 };
 
 int scope_select(const struct scope *scope, const struct scope_query *query, fleet_row_fn read_row,

@@ -9,8 +9,8 @@
 /* As the server prints it. */
 #define TTL_START "TTL toDateTime(day, 'UTC') + toIntervalDay("
 
-static const char *const tables[] = { "counts", "objects", "frames", "stacks",
-				      "tasks",  "events",  "hosts" };
+static const char *const tables[] = { "counts", "objects", "functions", "frames",
+				      "stacks", "tasks",   "events",    "hosts" };
 #define N_FLEET_TABLES ARRAY_SIZE(tables)
 #define COUNTS 0
 

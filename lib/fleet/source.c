@@ -8,14 +8,14 @@ struct fleet {
 	struct notifier notifier;
 	struct fleet_extent extent;
 	struct names names;
-	struct code_ids code;
+	struct code code;
 	uint64_t peak; /* as in struct sums, over all surveys so far */
 	bool told_of_missing;
 };
 
 static void fleet_close(struct fleet *fleet)
 {
-	code_ids_deinit(&fleet->code);
+	code_deinit(&fleet->code);
 	names_deinit(&fleet->names);
 	fleet_client_freep(&fleet->client);
 	free(fleet);
@@ -77,7 +77,8 @@ static int visit_sums(struct fleet *fleet, struct sums *sums, store_visit_fn vis
 
 	HASHMAP_FOREACH(struct summed_block, summed, &sums->blocks) {
 		HASHMAP_FOREACH(struct sample_row, row, &summed->block.tables[TABLE_SAMPLES])
-			row->stack = names_stack(&fleet->names, row->stack);
+			row->stack = sums->has_tickets ? names_stack(&fleet->names, row->stack)
+						       : row->stack;
 		stored.block = &summed->block;
 		stored.recorded = summed->key.recorded;
 		stored.id++;

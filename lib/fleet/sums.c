@@ -20,13 +20,17 @@ struct summing {
 	int64_t slice; /* in seconds; 0 if the whole range is one */
 	bool by_host;
 	bool by_task;
+	bool by_code;              /* only rows with the frames that were chosen matter */
+	bool by_program;           /* and so only those of some programs */
 	bool subtracts;            /* the stacks that matter come with the 'ends' of all */
 	struct hashmap remainders; /* of struct remainder */
 
 	struct buffer columns;
 	struct buffer keys;
 	struct buffer joined;
-	struct buffer condition;
+	struct buffer rows;
+	struct buffer elements;
+	struct buffer programs; /* the ids of those that ran the code */
 };
 
 struct sums sums_make(uint64_t peak)
@@ -72,7 +76,9 @@ static void summing_deinit(struct summing *summing)
 	buffer_deinit(&summing->columns);
 	buffer_deinit(&summing->keys);
 	buffer_deinit(&summing->joined);
-	buffer_deinit(&summing->condition);
+	buffer_deinit(&summing->rows);
+	buffer_deinit(&summing->elements);
+	buffer_deinit(&summing->programs);
 }
 
 /* ClickHouse's sums wrap around, and a large fleet's cycles would within hours. */
@@ -150,43 +156,60 @@ static void print_columns(struct summing *summing)
 	}
 }
 
-static const struct buffer *print_condition(struct summing *summing)
+static void print_rows(struct summing *summing)
+{
+	const struct scan_needs *needs = summing->scope->needs;
+	bool ends = summing->table == TABLE_SAMPLES && needs->stackless;
+	struct buffer *sql = &summing->rows;
+
+	buffer_print(sql, "(part = '%s'%s%s)",
+		     ends ? "ends" : fleet_row_tables[summing->table].name,
+		     summing->by_program ? " AND program IN programs" : "",
+		     summing->subtracts ? " OR part = 'ends'" : "");
+	/* A timeline has no place for what arrived since the survey. */
+	if ((needs->keys & KEY_BIT(KEY_TIME)) && needs->steps.length > 0)
+		buffer_print(sql,
+			     " AND toUInt32(period) >= %" PRId64 " AND toUInt32(period) < %" PRId64,
+			     needs->steps.start / USEC_PER_SEC,
+			     steps_time(&needs->steps, needs->steps.count) / USEC_PER_SEC);
+}
+
+static void print_elements(struct summing *summing)
 {
 	static const char *const in_code[N_TABLES] = {
+		[TABLE_SAMPLES] = "e_stack IN code",
 		[TABLE_EDGES] = "e_source IN code OR e_target IN code",
 		[TABLE_RANGES] = "e_first IN code OR e_last IN code",
 		[TABLE_ACCESSES] = "e_frame IN code",
 		[TABLE_INSTRUCTIONS] = "e_frame IN code",
 		[TABLE_ADDRESSES] = "e_frame IN code",
 	};
-	const struct scope *scope = summing->scope;
-	const struct scan_needs *needs = scope->needs;
-	struct buffer *sql = &summing->condition;
-	enum table table = summing->table;
+	struct buffer *sql = &summing->elements;
 
-	/* A timeline has no place for what arrived since the survey. */
-	if ((needs->keys & KEY_BIT(KEY_TIME)) && needs->steps.length > 0)
-		buffer_print(sql,
-			     "toUInt32(period) >= %" PRId64 " AND toUInt32(period) < %" PRId64
-			     " AND ",
-			     needs->steps.start / USEC_PER_SEC,
-			     steps_time(&needs->steps, needs->steps.count) / USEC_PER_SEC);
-	if (summing->subtracts) {
-		buffer_print(sql, "(part = 'samples' OR part = 'ends') AND e_stack IN code");
-		return &scope->code->stacks;
-	}
-	buffer_print(sql, "part = '%s'",
-		     table == TABLE_SAMPLES && needs->stackless ? "ends"
-								: fleet_row_tables[table].name);
-	if (!scope_filters(scope, KIND_FRAME) || (table == TABLE_ADDRESSES && !needs->by_binary))
-		return NULL;
-	buffer_print(sql, " AND (%s", in_code[table]);
-	/* An indirect branch is shown with all of its targets. */
-	if (table == TABLE_EDGES && needs->all_targets)
+	buffer_print(sql, "(%s", in_code[summing->table]);
+	if (!summing->by_program)
 		buffer_print(sql, " OR e_type IN (%d, %d, %d)", BRANCH_UNKNOWN,
 			     BRANCH_INDIRECT_JUMP, BRANCH_INDIRECT_CALL);
 	buffer_print(sql, ")");
-	return &scope->code->frames;
+}
+
+/* The table's index can then pass over the rows of all others. */
+static int find_programs(struct summing *summing, struct error *err)
+{
+	char rows[96];
+	struct scope_query query = {
+		.columns = "DISTINCT program",
+		.joined = "",
+		.rows = rows,
+		.rest = "",
+		.with_copies = true,
+		.code = &summing->scope->code->objects,
+	};
+
+	snprintf(rows, sizeof(rows),
+		 "part = '%s' AND arrayExists(object -> object IN code, objects)",
+		 fleet_row_tables[summing->table].name);
+	return scope_select(summing->scope, &query, read_id, &summing->programs, err);
 }
 
 /* ---- Its rows ---- */
@@ -229,7 +252,9 @@ static void read_record(const struct summing *summing, struct cursor *row, union
 
 		if (is_fetched(summing, column))
 			cursor_read(row, &value, column->width);
-		if (column->field.kind != KIND_NUMBER)
+		if (column->field.kind == KIND_STACK && !summing->sums->has_tickets && value != 0)
+			value = code_neighbourhood(summing->scope->code, names, value);
+		else if (column->field.kind != KIND_NUMBER)
 			value = names_refer(names, column->field.kind, value);
 		column_set(&column->field, record, value);
 	}
@@ -292,9 +317,36 @@ static int add_remainders(struct summing *summing, struct error *err)
 	return 0;
 }
 
+static int run_statement(struct summing *summing, struct error *err)
+{
+	const struct code *code = summing->scope->code;
+
+	summing->slice = choose_slice(summing) / USEC_PER_SEC;
+	print_context(summing);
+	print_columns(summing);
+	print_rows(summing);
+
+	struct scope_query query = {
+		.columns = buffer_text(&summing->columns),
+		.joined = buffer_text(&summing->joined),
+		.rows = buffer_text(&summing->rows),
+		.rest = buffer_text(&summing->keys),
+		.programs = summing->by_program ? &summing->programs : NULL,
+	};
+
+	if (summing->by_code) {
+		print_elements(summing);
+		query.elements = buffer_text(&summing->elements);
+		query.code = summing->subtracts ? &code->stacks : &code->frames;
+	}
+	return scope_select(summing->scope, &query, read_row, summing, err);
+}
+
 int sums_fetch(struct sums *sums, struct scope *scope, enum table table, struct error *err)
 {
 	const struct scan_needs *needs = scope->needs;
+	bool by_code =
+		scope_filters(scope, KIND_FRAME) && (table != TABLE_ADDRESSES || needs->by_binary);
 	CLEANUP(summing_deinit)
 	struct summing summing = {
 		.sums = sums,
@@ -303,27 +355,19 @@ int sums_fetch(struct sums *sums, struct scope *scope, enum table table, struct 
 		.by_block = needs->each_block,
 		.by_host = needs->keys & HOST_KEYS,
 		.by_task = needs->keys & TASK_KEYS,
-		.subtracts = table == TABLE_SAMPLES && scope_filters(scope, KIND_FRAME),
+		.by_code = by_code,
+		.by_program = by_code && (table != TABLE_EDGES || !needs->all_targets),
+		.subtracts = by_code && table == TABLE_SAMPLES,
 		.remainders = hashmap_make(offsetof(struct remainder, row.count),
 					   sizeof(struct remainder), BLOCK_ROWS_MAX),
 	};
-	int r = summing.subtracts ? scope_find_stacks(scope, err) : 0;
+	int r = summing.by_program ? find_programs(&summing, err) : 0;
 
-	if (r < 0)
+	if (r >= 0 && summing.subtracts)
+		r = code_find_stacks(scope->code, scope->names, needs->neighbours_only, err);
+	if (r < 0 || (summing.by_program && summing.programs.size == 0 && !summing.subtracts))
 		return r;
-	summing.slice = choose_slice(&summing) / USEC_PER_SEC;
-	print_context(&summing);
-	print_columns(&summing);
-
-	const struct buffer *code = print_condition(&summing);
-	struct scope_query query = {
-		.columns = buffer_text(&summing.columns),
-		.joined = buffer_text(&summing.joined),
-		.condition = buffer_text(&summing.condition),
-		.rest = buffer_text(&summing.keys),
-		.code = code,
-	};
-
-	return scope_select(scope, &query, read_row, &summing, err)
-		       ?: add_remainders(&summing, err);
+	if (table == TABLE_SAMPLES)
+		sums->has_tickets = !summing.subtracts || !needs->neighbours_only;
+	return run_statement(&summing, err) ?: add_remainders(&summing, err);
 }

@@ -7,6 +7,7 @@ struct sums {
 	struct hashmap blocks; /* of struct summed_block */
 	/* The most that any sum of weights or nanoseconds comes to in one period. */
 	uint64_t peak;
+	bool has_tickets; /* for names_stack(), in place of stacks */
 };
 
 struct summed_block {
@@ -27,5 +28,5 @@ void *sums_add_row(struct sums *sums, struct summed_key key, enum table table);
 /* The totals of each period, then each host with its events, but no counts. Raises `peak`. */
 int sums_survey(struct sums *sums, struct scope *scope, struct error *err);
 
-/* The rows of one other table. Its stacks are tickets, for names_stack(). */
+/* The rows of one other table. */
 int sums_fetch(struct sums *sums, struct scope *scope, enum table table, struct error *err);

@@ -77,7 +77,7 @@ static int survey_periods(struct survey *survey, const struct scope *scope, stru
 	struct scope_query query = {
 		.columns = buffer_text(&columns),
 		.joined = "ARRAY JOIN totals",
-		.condition = "part = 'totals'",
+		.rows = "part = 'totals'",
 		.rest = "GROUP BY p, event, intDiv(totals.start, 1000000),"
 			" intDiv(totals.start + toInt64(totals.length_usec), 1000000)"
 			" ORDER BY p, s, event",
@@ -101,7 +101,7 @@ static int survey_hosts(struct survey *survey, const struct scope *scope, struct
 			"sum(totals.length_usec) AS usec, toUInt32(min(period)) AS p, host, event,"
 			" argMin(totals.start, period) AS s, s + 1 AS e",
 		.joined = "ARRAY JOIN totals",
-		.condition = "part = 'totals'",
+		.rows = "part = 'totals'",
 		.rest = "GROUP BY host, event ORDER BY p, host, event",
 	};
 

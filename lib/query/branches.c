@@ -255,6 +255,9 @@ int query_branches(struct query *query, const struct branch_question *question,
 		.targets = MAP_OF(struct edge),
 		.blocks = MAP_OF(struct code_block),
 	};
+
+	query->needs.all_targets = question->wants_indirect;
+
 	int r = query_scan(query, visit_block, &scan, err);
 
 	if (r < 0)

@@ -80,7 +80,6 @@ struct scan_needs needs_of_scan(struct query *query)
 
 	needs.choose = choose;
 	needs.userdata = query;
-	needs.all_targets = query->sifted_tables == 0;
 	if (!needs.each_block)
 		needs.steps = query->steps;
 	if (!query->surveyed || needs.names_only)

@@ -382,6 +382,7 @@ static void narrow_needs(const struct collection *collection, struct scan_needs 
 	bool stacks = selection_filters_frames(selection) || collection->gaps_by_stack;
 
 	needs->keys = 0;
+	needs->neighbours_only = !selection->inlined;
 	for (size_t i = 0; i < collection->count; i++) {
 		const struct breakdown *breakdown = collection->breakdowns[i];
 
@@ -389,6 +390,7 @@ static void narrow_needs(const struct collection *collection, struct scan_needs 
 			needs->keys |= KEY_BIT(breakdown->grouping.keys[j]);
 		if (breakdown->visit)
 			needs->keys |= TASK_KEYS | HOST_KEYS;
+		needs->neighbours_only &= !breakdown->visit && goes_by_context(breakdown);
 		stacks |= breakdown->visit || breakdown->functions || !goes_by_context(breakdown);
 	}
 	needs->stackless = !stacks;

@@ -32,14 +32,15 @@ const struct notifier *source_notifier(const struct source *source);
  * whatever makes no difference by this. Any other source ignores it.
  */
 struct scan_needs {
-	uint32_t keys;      /* KEY_BIT()s of what must stay apart, of hosts, tasks and time */
-	struct steps steps; /* of time */
-	bool each_block;    /* instead of steps, blocks of different times stay apart */
-	bool names_only;    /* the visitor wants a frame of each function, and no rows */
-	bool stackless;     /* all samples may have stack 0 */
-	bool weightless;    /* samples are weighed by their CPU time */
-	bool by_binary;     /* frames are chosen by binary, and no address outside those matters */
-	bool all_targets;   /* a branch that may be indirect matters, whatever its frames */
+	uint32_t keys;        /* KEY_BIT()s of what must stay apart, of hosts, tasks and time */
+	struct steps steps;   /* of time */
+	bool each_block;      /* instead of steps, blocks of different times stay apart */
+	bool names_only;      /* the visitor wants a frame of each function, and no rows */
+	bool stackless;       /* all samples may have stack 0 */
+	bool neighbours_only; /* of a stack, the chosen frames and those next to them will do */
+	bool weightless;      /* samples are weighed by their CPU time */
+	bool by_binary;   /* frames are chosen by binary, and no address outside those matters */
+	bool all_targets; /* a branch that may be indirect matters, whatever its frames */
 
 	/* KIND_BIT()s, among hosts, events, tasks and frames, of what `choose` may refuse. */
 	unsigned filtered;

@@ -4,6 +4,9 @@
 CREATE TABLE IF NOT EXISTS ${database}.objects${on_cluster} AS ${database}.objects_local
 ENGINE = Distributed('${cluster}', '${database}', 'objects_local', id);
 
+CREATE TABLE IF NOT EXISTS ${database}.functions${on_cluster} AS ${database}.functions_local
+ENGINE = Distributed('${cluster}', '${database}', 'functions_local', id);
+
 CREATE TABLE IF NOT EXISTS ${database}.frames${on_cluster} AS ${database}.frames_local
 ENGINE = Distributed('${cluster}', '${database}', 'frames_local', id);
 

@@ -7,6 +7,7 @@ CREATE ROLE IF NOT EXISTS ${database}_host${on_cluster};
 GRANT${on_cluster} SELECT ON ${database}.fleet TO ${database}_host;
 GRANT${on_cluster}
   INSERT ON ${database}.objects, INSERT ON ${database}.objects${local},
+  INSERT ON ${database}.functions, INSERT ON ${database}.functions${local},
   INSERT ON ${database}.frames, INSERT ON ${database}.frames${local},
   INSERT ON ${database}.stacks, INSERT ON ${database}.stacks${local},
   INSERT ON ${database}.tasks, INSERT ON ${database}.tasks${local},

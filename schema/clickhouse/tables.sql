@@ -21,13 +21,18 @@ CREATE TABLE IF NOT EXISTS ${database}.objects${local}${on_cluster} (
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
 PARTITION BY day ORDER BY (path, build_id, segments, flags, id);
 
+-- Of one build. Variables that memory accesses touch are here too.
+CREATE TABLE IF NOT EXISTS ${database}.functions${local}${on_cluster} (
+  day Date, id UInt64,
+  kind UInt32, object UInt64, name String, start UInt64, file String, size UInt32
+) ENGINE = ${replicated}ReplacingMergeTree(${replica})
+PARTITION BY day ORDER BY (object, start, name, kind, file, size, id);
+
 CREATE TABLE IF NOT EXISTS ${database}.frames${local}${on_cluster} (
   day Date, id UInt64,
-  kind UInt32, flags UInt32, object UInt64, name String, start UInt64, address UInt64,
-  file String, line UInt32, size UInt32,
-  func UInt64 -- the same for all frames of one function in one build
+  flags UInt32, address UInt64, line UInt32, func UInt64
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica})
-PARTITION BY day ORDER BY (object, start, name, address, kind, flags, file, line, size, func, id);
+PARTITION BY day ORDER BY (func, address, flags, line, id);
 
 CREATE TABLE IF NOT EXISTS ${database}.stacks${local}${on_cluster} (
   day Date, id UInt64,
@@ -66,12 +71,14 @@ CREATE TABLE IF NOT EXISTS ${database}.counts${local}${on_cluster} (
     'instructions' = 5, 'addresses' = 6, 'ends' = 64),
   period DateTime,
   event UInt64,
+  program UInt64, -- a hash of the task's executable, which keeps like rows together
   task UInt64,
   block UInt64, -- a hash of the period, the machine and the block's first window
   host UInt64,
   start_usec Int64,
   end_usec Int64,
   windows UInt32,
+  objects Array(UInt64), -- of all frames that the row refers to; 0 for those without one
   totals Nested(
     start Int64, count UInt64, weight UInt64, idle_weight UInt64, lost UInt64, dropped UInt64,
     overflowed UInt64, throttled UInt64, enabled_usec UInt64, running_usec UInt64,
@@ -95,5 +102,5 @@ CREATE TABLE IF NOT EXISTS ${database}.counts${local}${on_cluster} (
   -- The copy with the most windows wins, and of equal ones the first to arrive.
   version UInt64 DEFAULT toUInt64(windows) * 4294967296 + toUInt64(4294967295 - toUInt32(received))
 ) ENGINE = ${replicated}ReplacingMergeTree(${replica_and}version)
-PARTITION BY day ORDER BY (part, period, event, task, block)
+PARTITION BY day ORDER BY (part, period, event, program, task, block)
 SETTINGS index_granularity = 256;

@@ -25,7 +25,7 @@ from harness import PATIENCE, PMUCTL, SOURCE, succeed, wait_until
 SERVER_SCRIPT = SOURCE / "contrib/fleet/server"
 STAND_IN = SOURCE / "tests/clickhouse"
 CLUSTER = "pmud"
-TABLES = ("counts", "objects", "frames", "stacks", "tasks", "events", "hosts")
+TABLES = ("counts", "objects", "functions", "frames", "stacks", "tasks", "events", "hosts")
 
 # "writer" may do anything, "reader" has readonly=2 and "strict" has readonly=1.
 PASSWORD = "open: sesame"

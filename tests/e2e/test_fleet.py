@@ -296,8 +296,8 @@ def test_readers_and_their_credentials(fleet: Fleet, stores: Path) -> None:
 def test_names_that_are_lost_or_forged_are_never_shown(fleet: Fleet, stores: Path) -> None:
     push(fleet, stores / "0.db")
     before = ask_fleet(fleet, "query")
-    columns = "kind, flags, object, 'forged', start, address, file, line, size, func"
-    fleet.sql(f"INSERT INTO frames SELECT day, id, {columns} FROM frames")
+    columns = "kind, object, 'forged', start, file, size"
+    fleet.sql(f"INSERT INTO functions SELECT day, id, {columns} FROM functions")
     assert ask_fleet(fleet, "query") == before
     fleet.sql("TRUNCATE TABLE stacks")
     after = ask_fleet(fleet, "query")

@@ -111,7 +111,7 @@ def test_a_new_expiry_applies_to_the_days_that_are_there(current_fleet: Fleet) -
 def test_an_old_server_is_said_to_lack_expiry_and_roles(fleet: Fleet) -> None:
     add_days(fleet, [200])
     said = " ".join(succeed(PMUCTL, *fleet.init_arguments()).stdout.split())
-    assert "Dropped 7 expired partitions." in said
+    assert "Dropped 8 expired partitions." in said
     assert "run this command daily" in said and "no roles" in said
 
 

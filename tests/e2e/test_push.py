@@ -25,7 +25,7 @@ SIMULATE = BUILD / "tests/unit/store/simulate-host"
 DAY = 86400
 MIDNIGHT = (int(time.time()) // DAY - 3) * DAY
 RUN = "ab" * 16
-ENTRIES = ["objects", "frames", "stacks", "tasks", "events", "hosts"]
+ENTRIES = ["functions", "objects", "frames", "stacks", "tasks", "events", "hosts"]
 
 
 def windows(first: int, count: int, stack: str = "main work", **fields: Any) -> list[Json]:
@@ -102,7 +102,7 @@ def test_a_period_that_grows_replaces_itself(sharded_fleet: Fleet, store: Path) 
         roll_up(write(store, *windows(45, 15), *windows(60, 5, "main rest")))
         grown = push(store, proxy.url, "--label", "role=web", "--label", "az=a b")
         assert (grown["blocks"], grown["windows"]) == (2, 30)
-        assert proxy.inserts == ["frames", "stacks", "hosts", "counts"]
+        assert proxy.inserts == ["functions", "frames", "stacks", "hosts", "counts"]
     assert samples(fleet) == 60 and fleet.number("SELECT count() FROM stacks") == 2
     assert fleet.rows(
         "SELECT windows, labels FROM (SELECT period, windows, host AS id FROM counts FINAL"
