@@ -30,6 +30,9 @@ def add_options(options: Options) -> None:
         options.add_argument(
             f"--fleet-{name}", type=int, default=default, metavar="N", help=meaning
         )
+    options.add_argument(
+        "--fleet-folder", type=Path, help="where the servers' data is kept, and found by later runs"
+    )
 
 
 def reserve_port(stack: ExitStack) -> int:
@@ -55,19 +58,16 @@ def wait_for(server: "subprocess.Popen[bytes]", url: str) -> None:
     raise Failure("A server did not start; contrib/install-packages test installs it")
 
 
-def start_servers(stack: ExitStack, count: int) -> list[str]:
-    # Started by root a server runs as nobody, who must reach its folder.
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pmud-bench-fleet-")))
-    folder.chmod(0o755)
+def start_servers(stack: ExitStack, folder: Path, count: int) -> list[str]:
     ports = [(reserve_port(stack), reserve_port(stack)) for _ in range(count)]
     shards = ",".join(str(tcp) for _, tcp in ports)
-    for http, tcp in ports:
+    for shard, (http, tcp) in enumerate(ports):
         server = stack.enter_context(subprocess.Popen(
             [SOURCE / "contrib/fleet/server", "--no-init", f"--shards={shards}",
-             f"--http-port={http}", f"--tcp-port={tcp}", folder / str(http)],
+             f"--http-port={http}", f"--tcp-port={tcp}", folder / f"shard-{shard}"],
             stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
         ))
-        stack.callback(server.kill)
+        stack.callback(server.terminate)
         wait_for(server, f"http://127.0.0.1:{http}/")
     return [f"http://127.0.0.1:{http}/" for http, _ in ports]
 
@@ -76,6 +76,7 @@ def start_servers(stack: ExitStack, count: int) -> list[str]:
 class Fleet:
     bench: Bench
     servers: list[str]
+    folder: Path
     database: str
 
     def __post_init__(self) -> None:
@@ -85,9 +86,14 @@ class Fleet:
         self.bench.measure(self.bench.pmuctl, "push", "--init", *cluster,
                            *(f"--fleet={url}" for url in urls))
 
-    def simulate(self, hosts: int, start: int, blocks: int, a_push: int, sites: int) -> Any:
-        """What the simulator says, with the bytes of all hosts."""
+    def simulate(self, hosts: int, blocks: int, a_push: int, sites: int) -> Any:
+        """What the simulator says, with the start and the bytes of all hosts."""
         program = self.bench.build / "contrib/bench/fleet/simulate-fleet"
+        start = int(time.time()) // DAY * DAY - DAY + (DAY - blocks * HOUR // BLOCKS_AN_HOUR) // 2
+        start -= start % HOUR
+        facts = self.folder / f"{self.database}.json"
+        if facts.exists():
+            return json.loads(facts.read_text())
 
         def send(part: int) -> Any:
             first, end = (hosts * index // SENDERS for index in (part, part + 1))
@@ -99,7 +105,9 @@ class Fleet:
 
         with ThreadPoolExecutor(SENDERS) as pool:
             answers = list(pool.map(send, range(SENDERS)))
-        return {**answers[0], "bytes": sum(answer["bytes"] for answer in answers)}
+        sent = {**answers[0], "start": start, "bytes": sum(answer["bytes"] for answer in answers)}
+        facts.write_text(json.dumps(sent))
+        return sent
 
     def total(self, query: str) -> int:
         return sum(int(sql(server, query)) for server in self.servers)
@@ -118,10 +126,10 @@ class Fleet:
         )
 
 
-def time_queries(fleet: Fleet, start: int, names: Any) -> None:
+def time_queries(fleet: Fleet, sent: Any) -> None:
     bench = fleet.bench
-    query = bench.pmuctl, "query", "--fleet", fleet.url, "--since", f"@{start}"
-    for whose, name in ("one service's", names["own"]), ("every service's", names["common"]):
+    query = bench.pmuctl, "query", "--fleet", fleet.url, "--since", f"@{sent['start']}"
+    for whose, name in ("one service's", sent["own"]), ("every service's", sent["common"]):
         cost = bench.median(*query, "--symbol", name)
         answer = json.loads(bench.measure(*query, "--symbol", name, "--json").output)
         bench.figure(f"query --symbol, {whose} function", cost.seconds, "s", at_most=2)
@@ -134,11 +142,11 @@ def time_queries(fleet: Fleet, start: int, names: Any) -> None:
         bench.figure("  pmuctl's peak memory", cost.peak_bytes / MB, "MB")
 
 
-def measure_hour(fleet: Fleet, start: int) -> None:
+def measure_hour(fleet: Fleet) -> None:
     bench, hosts = fleet.bench, fleet.bench.options.fleet_hosts
     bench.heading(f"{hosts:,} hosts for an hour, on {len(fleet.servers)} shards of ClickHouse"
                   f" {sql(fleet.servers[0], 'SELECT version()')}")
-    sent = fleet.simulate(hosts, start, BLOCKS_AN_HOUR, BLOCKS_AN_HOUR, 0)
+    sent = fleet.simulate(hosts, BLOCKS_AN_HOUR, BLOCKS_AN_HOUR, 0)
     fleet.settle()
     rows = sql(fleet.url, "SELECT sum(length(samples.count)) FROM counts WHERE part = 'samples'")
     bench.figure("Rows of call stacks", int(rows))
@@ -146,22 +154,28 @@ def measure_hour(fleet: Fleet, start: int) -> None:
     bench.figure("Sent by a host in this first hour", sent["bytes"] / hosts / MB, "MB")
     bench.figure("Stored for a host, times 24", 24 * fleet.stored() / hosts / MB, "MB a day")
     bench.figure("  of that, counts", 24 * fleet.stored("counts%") / hosts / MB, "MB a day")
-    time_queries(fleet, start, sent)
+    time_queries(fleet, sent)
 
 
-def measure_day(fleet: Fleet, start: int, what: str, sites: int) -> None:
+def measure_day(fleet: Fleet, what: str, sites: int) -> None:
     bench, hosts = fleet.bench, fleet.bench.options.fleet_day_hosts
     bench.heading(f"{hosts} hosts that share no service, for a day, with {what}")
-    sent = fleet.simulate(hosts, start, 24 * BLOCKS_AN_HOUR, 1, sites)
+    sent = fleet.simulate(hosts, 24 * BLOCKS_AN_HOUR, 1, sites)
     fleet.settle()
     bench.figure("Sent by a host", sent["bytes"] / hosts / MB, "MB a day")
     bench.figure("Stored for a host", fleet.stored() / hosts / MB, "MB a day")
 
 
 def run(bench: Bench) -> None:
-    yesterday = int(time.time()) // DAY * DAY - DAY
+    options = bench.options
     with ExitStack() as stack:
-        servers = start_servers(stack, bench.options.fleet_shards)
-        measure_hour(Fleet(bench, servers, "hour"), yesterday + 12 * HOUR)
-        measure_day(Fleet(bench, servers, "stacks"), yesterday, "call stacks", 0)
-        measure_day(Fleet(bench, servers, "streams"), yesterday, "all three streams", SITES)
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="pmud-bench-fleet-"))
+        # Started by root a server runs as nobody, who must reach its folder.
+        Path(scratch).chmod(0o755)
+        folder = (options.fleet_folder or Path(scratch)).resolve() / (
+            f"{options.fleet_hosts}-{options.fleet_day_hosts}-hosts-{options.fleet_shards}-shards"
+        )
+        servers = start_servers(stack, folder, options.fleet_shards)
+        measure_hour(Fleet(bench, servers, folder, "hour"))
+        measure_day(Fleet(bench, servers, folder, "stacks"), "call stacks", 0)
+        measure_day(Fleet(bench, servers, folder, "streams"), "all three streams", SITES)
