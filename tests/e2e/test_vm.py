@@ -32,6 +32,7 @@ def make_payload(package: Path, folder: Path) -> None:
     for place in ("home", "tmp", "root", "mount", "secret"):
         compile_split(f"split-{place}", f"-Dsixty=in_{place}", *["-static"] * (place == "root"))
 
+    shutil.copy(SOURCE / "tests/vm/fleet-stand-in.py", folder)
     shutil.copy(package, folder / "pmud.deb")
     tree = folder / "tree"
     succeed("dpkg-deb", "--raw-extract", package, tree)
@@ -223,6 +224,27 @@ def test_an_excluded_unit_is_only_counted(machine: Machine, configure: Configure
     machine.check_sampling()
     rows = machine.ask("query", "--unit", "secret")["rows"]
     assert [row["symbol"] for row in rows] == ["[excluded]"]
+
+
+# ---- Pushing ----
+
+
+@pytest.mark.usefixtures("history")
+def test_the_push_service_sends_with_its_credential(machine: Machine) -> None:
+    assert machine.attempt("systemctl is-enabled pmud-push.timer").stdout.strip() == "disabled"
+    machine.run("systemd-run --quiet --unit stand-in --property StandardOutput=file:/run/asked"
+                " python3 /media/fleet-stand-in.py")
+    machine.write_configuration("[Fleet]\nURL=http://127.0.0.1:8123\n")
+    try:
+        # A daemon that runs would keep its open five minutes back.
+        machine.run("systemctl stop pmud; systemctl start pmud-push")
+        assert "counts anonymous" in machine.run("cat /run/asked").splitlines()
+        machine.run("mkdir -m 700 -p /etc/credstore; echo host:word >/etc/credstore/pmud.fleet")
+        machine.run("systemctl start pmud-push")
+        assert machine.run("tail -n 1 /run/asked") == "select aG9zdDp3b3Jk"
+    finally:
+        print(machine.run("journalctl --quiet --unit pmud-push --unit stand-in"))
+        machine.run(f"rm -rf {DROP_IN} /etc/credstore; systemctl stop stand-in")
 
 
 # ---- CPUs ----
