@@ -13,6 +13,7 @@
 #include "kernel-types.bpf.h"
 #include "python.bpf.h"
 #include "record/stack-chunk.h"
+#include "spent.bpf.h"
 #include "watch.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -31,11 +32,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 const volatile __u32 stack_limit = 65536;
 const volatile bool has_exclusions = false;
 
-/*
- * The program's time on all CPUs. The daemon has it mapped, since a CPU takes no sample while it
- * looks a map up for user space. Each CPU adds to it in lumps, to leave its cache line in peace.
- */
-__u64 spent_nsec = 0;
+/* Each CPU adds to `spent_nsec` in lumps, to leave its cache line in peace. */
 #define TELL_NSEC 100000
 
 /*

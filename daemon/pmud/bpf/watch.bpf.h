@@ -4,6 +4,7 @@
 
 #include "kernel-types.bpf.h"
 #include "process/watch-note.h"
+#include "spent.bpf.h"
 
 #define NOTE_RING_BYTES 16384
 
@@ -16,7 +17,8 @@ struct {
 	__uint(max_entries, NOTE_RING_BYTES);
 } notes SEC(".maps");
 
-static __always_inline void send_note(struct watch_note *note)
+/* Ends a program's run, which began at `start`. */
+static __always_inline void send_note(struct watch_note *note, __u64 start)
 {
 	bool is_urgent = !note->is_familiar ||
 			 bpf_ringbuf_query(&notes, BPF_RB_AVAIL_DATA) > NOTE_RING_BYTES / 4;
@@ -24,6 +26,7 @@ static __always_inline void send_note(struct watch_note *note)
 	note->time = bpf_ktime_get_ns();
 	bpf_ringbuf_output(&notes, note, sizeof(*note),
 			   is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	__sync_fetch_and_add(&spent_nsec, bpf_ktime_get_ns() - start);
 }
 
 /* A mount belongs to one namespace, so this leaves out containers as well as chroots. */
@@ -47,6 +50,7 @@ static __always_inline bool is_listed(__u64 inode)
 SEC("raw_tp/sched_process_exec")
 int watch_exec(__attribute__((unused)) void *context)
 {
+	__u64 start = bpf_ktime_get_ns();
 	const struct task_struct *task = (const void *)bpf_get_current_task();
 	const struct file *program = BPF_CORE_READ(task, mm, exe_file);
 	struct path root = BPF_CORE_READ(task, fs, root);
@@ -59,7 +63,7 @@ int watch_exec(__attribute__((unused)) void *context)
 	note.is_on_host = is_host_root(&root);
 	note.is_familiar = note.is_on_host && BPF_CORE_READ(program, f_path).mnt == root.mnt &&
 			   is_listed(BPF_CORE_READ(program, f_inode, i_ino));
-	send_note(&note);
+	send_note(&note, start);
 	return 0;
 }
 
@@ -67,12 +71,13 @@ int watch_exec(__attribute__((unused)) void *context)
 SEC("raw_tp/cgroup_attach_task")
 int watch_move(struct bpf_raw_tracepoint_args *context)
 {
+	__u64 start = bpf_ktime_get_ns();
 	const struct task_struct *task = (const void *)context->args[2];
 	struct watch_note note;
 
 	__builtin_memset(&note, 0, sizeof(note));
 	note.kind = WATCH_MOVE;
 	note.pid = BPF_CORE_READ(task, tgid);
-	send_note(&note);
+	send_note(&note, start);
 	return 0;
 }

@@ -145,12 +145,21 @@ static void test_a_move_is_told(UNUSED void **state)
 	assert_false(note_of(join_own_cgroup, WATCH_MOVE).is_familiar);
 }
 
+/* No event samples here, so all of the time is theirs. */
+static void test_their_time_is_counted(UNUSED void **state)
+{
+	start();
+	note_of(NULL, WATCH_EXEC);
+	assert_in_range(*copier_descriptors(fixture.copier)->spent_nsec, 1, 3600 * NSEC_PER_SEC);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_teardown(
 			test_only_a_listed_program_under_the_hosts_root_is_familiar, tear_down),
 		cmocka_unit_test_teardown(test_a_move_is_told, tear_down),
+		cmocka_unit_test_teardown(test_their_time_is_counted, tear_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
