@@ -54,6 +54,8 @@ static void open_file(struct opener *opener, struct job *job)
 	pthread_mutex_unlock(&loader->lock);
 
 	bool found = copy && locate_file(&copy->request, loader->debug_home, &route, &file);
+	bool is_lasting = found && located_is_lasting(&file, copy->request.lasting_mount);
+	uint64_t fingerprint = is_lasting ? located_fingerprint(file.fd) : 0;
 
 	if (copy)
 		job_free(copy);
@@ -62,8 +64,9 @@ static void open_file(struct opener *opener, struct job *job)
 	opener->is_stuck = false;
 	if (job && found) {
 		job->route = route;
-		if (located_is_lasting(&file, job->request.lasting_mount)) {
+		if (is_lasting) {
 			job->lasting = file;
+			job->lasting.identity.fingerprint = fingerprint;
 			job->lasting.fd = fcntl(file.fd, F_DUPFD_CLOEXEC, 0);
 		}
 		loading_accept_file(loader, job, &file);

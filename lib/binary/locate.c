@@ -10,14 +10,12 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
-#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 
 #define PERF_BUILD_ID_DIGITS 40
 #define MD5_DIGITS 32
-#define FINGERPRINT_BYTES 16384
 
 enum live_route {
 	LIVE_MAP_FILES, /* the only one to a deleted library, but it needs a capability */
@@ -137,27 +135,14 @@ static int recorded_path(const struct loader_request *request, const char *debug
 	}
 }
 
-static int reopen(int fd)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-}
-
 /*
  * Images such as squashfs are often built with frozen times, so that a file in the next version has
  * all the same numbers. Its start tells them apart: that is where the build id is.
  */
 static void add_fingerprint(struct located *file)
 {
-	AUTO_CLOSE int opened =
-		file->identity.changed_nsec % NSEC_PER_SEC == 0 ? reopen(file->fd) : -1;
-	uint8_t start[FINGERPRINT_BYTES];
-	ssize_t size = opened >= 0 ? read(opened, start, sizeof(start)) : 0;
-
-	if (size > 0)
-		file->identity.fingerprint = XXH3_64bits(start, size);
+	if (file->identity.changed_nsec % NSEC_PER_SEC == 0)
+		file->identity.fingerprint = located_fingerprint(file->fd);
 }
 
 /* Inode numbers are reused at once. These file systems tell, and opening on them cannot hang. */
@@ -169,7 +154,7 @@ static bool generation_differs(int fd, uint32_t file_system, uint64_t expected)
 			      file_system != BTRFS_SUPER_MAGIC && file_system != F2FS_SUPER_MAGIC))
 		return false;
 
-	AUTO_CLOSE int opened = reopen(fd);
+	AUTO_CLOSE int opened = located_reopen(fd);
 
 	return opened >= 0 && ioctl(opened, FS_IOC_GETVERSION, &generation) == 0 &&
 	       (uint32_t)generation != (uint32_t)expected;
@@ -196,7 +181,7 @@ static bool written_since(const struct located *file, int64_t mapped_usec, bool 
  */
 static bool maps_as_requested(const struct loader_request *request, int fd)
 {
-	AUTO_CLOSE int opened = reopen(fd);
+	AUTO_CLOSE int opened = located_reopen(fd);
 	void *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, opened, 0);
 
 	if (page == MAP_FAILED)

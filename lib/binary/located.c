@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
+#include <xxhash.h>
 
 #include "base/clock.h"
 
@@ -12,6 +13,7 @@
 #define WRITTEN_AGO_USEC (5 * USEC_PER_MINUTE)
 /* A further change must get another time, also where times are whole seconds. */
 #define CHANGED_AGO_USEC (2 * USEC_PER_SEC)
+#define FINGERPRINT_BYTES 16384
 
 static int64_t timestamp_nsec(struct statx_timestamp time)
 {
@@ -36,6 +38,23 @@ bool located_describe(int fd, int flags, struct located *ret)
 	return true;
 }
 
+int located_reopen(int fd)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+uint64_t located_fingerprint(int fd)
+{
+	AUTO_CLOSE int opened = located_reopen(fd);
+	uint8_t start[FINGERPRINT_BYTES];
+	ssize_t size = opened >= 0 ? read(opened, start, sizeof(start)) : 0;
+
+	return size > 0 ? XXH3_64bits(start, size) : 0;
+}
+
 static bool has_same_content(const struct located *file, struct located *now)
 {
 	return located_describe(file->fd, AT_STATX_DONT_SYNC, now) &&
@@ -56,8 +75,13 @@ bool located_is_untouched(const struct located *file)
 {
 	struct located now;
 
-	return has_same_content(file, &now) &&
-	       (now.identity.changed_nsec == file->identity.changed_nsec || now.links == 0);
+	if (!has_same_content(file, &now))
+		return false;
+	if (now.identity.changed_nsec == file->identity.changed_nsec)
+		return true;
+	/* Deletion hides an earlier rewrite that kept the size and the date. */
+	return now.links == 0 && file->identity.fingerprint != 0 &&
+	       located_fingerprint(file->fd) == file->identity.fingerprint;
 }
 
 uint64_t located_host_mount(void)

@@ -23,10 +23,19 @@ struct located {
 /* False unless it is a regular file. The descriptor stays the caller's. `flags` are statx()'s. */
 bool located_describe(int fd, int flags, struct located *ret);
 
+/* Opens an O_PATH descriptor's file for reading, or gives -1. */
+int located_reopen(int fd);
+
+/* A hash of the file's start, which is where a build id is; 0 if it cannot be read. */
+uint64_t located_fingerprint(int fd);
+
 /* Whether it still has the content that it was found with. Asks no server, so it cannot hang. */
 bool located_is_unchanged(const struct located *file);
 
-/* The same, where nothing but its deletion may explain a new change time. */
+/*
+ * The same for a file with a fingerprint, where nothing but its deletion may explain a new change
+ * time. Only then is it read.
+ */
 bool located_is_untouched(const struct located *file);
 
 /*

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 
 #define RETRY_NSEC (30 * NSEC_PER_SEC)
+#define SHARING_USEC (5 * USEC_PER_MSEC)
 #define RECENT_MAX 65536
 #define LOADING_MAX 4096
 #define FAILED_MAX 65536
@@ -125,6 +126,10 @@ struct mapped_file *file_set_get(struct file_set *set, const struct sideband_mma
 
 	if (!recent || (recent->file && !streq(recent->file->path, mmap->path)))
 		return file_new(set, mmap, mapped_usec);
+	/* A round may take seconds, and a file written after its first mapping is refused. */
+	if (recent->file && !recent->file->has_tables &&
+	    mapped_usec > recent->file->mapped_usec + SHARING_USEC)
+		mapped_file_unref(TAKE_PTR(recent->file));
 	if (!recent->file)
 		recent->file = file_new(set, mmap, mapped_usec);
 	return mapped_file_ref(recent->file);

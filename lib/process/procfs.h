@@ -13,10 +13,10 @@ void procfs_threads(uint32_t pid, procfs_id_fn visit, void *userdata);
 /* Through a thread, since a main thread that has exited shows nothing. False if there are none. */
 bool procfs_mappings(uint32_t pid, uint32_t tid, procfs_mapping_fn visit, void *userdata);
 
-/* These return memory that the caller frees, or NULL. */
 /* True for a kernel thread, and for a process that has ended. Costs less than any other look. */
 bool procfs_runs_no_program(uint32_t pid);
 
+/* These return memory that the caller frees, or NULL. */
 char *procfs_exe(uint32_t pid, uint32_t tid);
 char *procfs_comm(uint32_t pid, uint32_t tid);
 char *procfs_cgroup(uint32_t pid, bool *ret_is_legacy);

@@ -16,6 +16,8 @@ enum file {
 	LIBRARY,
 	REWRITTEN,
 	DELETED,
+	REWRITTEN_AND_DELETED,
+	REBUILT,
 	FRESH,
 	N_FILES
 };
@@ -98,13 +100,14 @@ static void apply(struct sideband record)
 	process_table_apply(fixture.table, &record);
 }
 
-/* Returns whether the loader was spared. */
-static bool map(enum file file)
+/* The time 0 is now. */
+static void apply_mapping(enum file file, uint64_t time)
 {
 	const struct stat *status = &fixture.status[file];
 
 	apply((struct sideband){
 		.kind = SIDEBAND_MMAP,
+		.time = time,
 		.mmap = { .path = fixture.paths[file],
 			  .start = (file + 1) * MIB,
 			  .size = MIB,
@@ -113,6 +116,12 @@ static bool map(enum file file)
 			  .minor = minor(status->st_dev),
 			  .inode = status->st_ino },
 	});
+}
+
+/* Ends a round with that mapping. Returns whether the loader was spared. */
+static bool map(enum file file)
+{
+	apply_mapping(file, 0);
 
 	bool was_spared = fixture.files.loading.count == 0;
 
@@ -211,6 +220,28 @@ static void test_a_deleted_file_keeps_its_names_until_the_sweep(UNUSED void **st
 	assert_false(is_familiar());
 }
 
+static void test_deletion_does_not_hide_a_rewrite(UNUSED void **state)
+{
+	const char *path = fixture.paths[REWRITTEN_AND_DELETED];
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	run();
+	map(REWRITTEN_AND_DELETED);
+	assert_true(map(REWRITTEN_AND_DELETED));
+	REQUIRE(write(fd, "text", 4) == 4 && futimens(fd, long_ago) == 0 && unlink(path) == 0);
+	map(REWRITTEN_AND_DELETED);
+	assert_false(has_tables(REWRITTEN_AND_DELETED));
+}
+
+static void test_a_file_written_between_two_mappings_of_a_round_names_the_later(UNUSED void **state)
+{
+	run();
+	REQUIRE(utimensat(AT_FDCWD, fixture.paths[REBUILT], NULL, 0) == 0);
+	apply_mapping(REBUILT, monotonic_nsec() - NSEC_PER_SEC);
+	map(REBUILT);
+	assert_true(has_tables(REBUILT));
+}
+
 static void test_only_a_strange_process_makes_the_table_alert(UNUSED void **state)
 {
 	make_familiar();
@@ -257,6 +288,8 @@ int main(int argc, char **argv)
 		TEST(test_a_lasting_file_is_opened_once),
 		TEST(test_a_rewritten_file_is_noticed_despite_its_size_and_date),
 		TEST(test_a_deleted_file_keeps_its_names_until_the_sweep),
+		TEST(test_deletion_does_not_hide_a_rewrite),
+		TEST(test_a_file_written_between_two_mappings_of_a_round_names_the_later),
 		TEST(test_only_a_strange_process_makes_the_table_alert),
 		TEST(test_a_program_that_loads_new_files_stays_strange),
 		TEST(test_a_program_that_compiles_code_stays_strange),
