@@ -34,7 +34,7 @@ int main(int argc, char **argv)
 	if (r > 0)
 		r = call.verb->run(&call, &err);
 	if (r < 0 || output_finish(&out, &err) < 0) {
-		output_diagnose(&out, err.message);
+		output_diagnose(err.message);
 		return EXIT_FAILURE;
 	}
 	return r;

@@ -334,7 +334,7 @@ static void tell_at_once(void *userdata, const char *message)
 	struct output *out = userdata;
 
 	if (!out->quiet)
-		output_diagnose(out, message);
+		output_diagnose(message);
 }
 
 static int make_resolver(struct invocation *call, struct error *err)

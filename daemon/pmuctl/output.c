@@ -77,7 +77,7 @@ const char *output_fit(struct output *out, const char *text, size_t columns)
 			     ellipsis);
 }
 
-void output_diagnose(UNUSED struct output *out, const char *message)
+void output_diagnose(const char *message)
 {
 	AUTO_FREE char *line = must(text_escape(message, TEXT_LINE));
 
@@ -194,6 +194,6 @@ int output_finish(struct output *out, struct error *err)
 				 out->done ? ". " : "", out->done ?: "");
 	for (size_t i = 0; i < json_object_array_length(out->warnings) && !out->quiet; i++)
 		output_diagnose(
-			out, json_object_get_string(json_object_array_get_idx(out->warnings, i)));
+			json_object_get_string(json_object_array_get_idx(out->warnings, i)));
 	return 0;
 }

@@ -58,7 +58,7 @@ int output_json_flags(const struct output *out);
 int output_finish(struct output *out, struct error *err);
 
 /* Writes one line to stderr at once. Any thread may call this and output_warn(). */
-void output_diagnose(struct output *out, const char *message);
+void output_diagnose(const char *message);
 
 /* Goes to stderr and into the JSON. A warning that was already given is dropped. */
 void output_warn(struct output *out, const char *format, ...) PRINTF(2, 3);

@@ -42,7 +42,7 @@ static void warn_now(void *userdata, const char *message)
 
 	output_warn(out, "%s", message);
 	if (!push->quiet && json_object_array_length(out->warnings) > before)
-		output_diagnose(out, message);
+		output_diagnose(message);
 	out->quiet = true;
 }
 

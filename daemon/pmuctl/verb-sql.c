@@ -225,7 +225,7 @@ static void advise(void *userdata, const char *message)
 	struct output *out = userdata;
 
 	if (!out->quiet)
-		output_diagnose(out, message);
+		output_diagnose(message);
 }
 
 static int choose_form(const struct invocation *call, enum form *ret, struct error *err)

@@ -92,7 +92,7 @@ int main(int argc, char **argv)
 		r = verb.run(&call, &err);
 	stand_in_freep(&machine);
 	if (r < 0 || output_finish(&out, &err) < 0) {
-		output_diagnose(&out, err.message);
+		output_diagnose(err.message);
 		return 2;
 	}
 	return r;
