@@ -166,25 +166,35 @@ static const char *labels_in_line(const struct roll_call *roll, size_t index)
 	return output_format(roll->out, "%s", line);
 }
 
-/* All quiet hosts, and the others too in a small fleet. */
+/* NULL if all is well. */
+static const char *trouble_of(const struct roll_call *roll, size_t index)
+{
+	int64_t seconds = silence(roll, index) / USEC_PER_SEC;
+
+	if (index < roll->n_quiet)
+		return output_format(roll->out, "quiet for %s",
+				     format_span(seconds * USEC_PER_SEC).text);
+	return roll->hosts[index].until > fleet_future(&roll->fleet.extent) ? "clock ahead" : NULL;
+}
+
+/* All hosts in trouble, and the others too in a small fleet. */
 static void print_hosts(const struct roll_call *roll)
 {
 	CLEANUP(table_deinit) struct text_table table = { .out = roll->out };
-	size_t shown = roll->count <= TEXT_ROWS ? roll->count : roll->n_quiet;
+	size_t shown = 0;
 
 	table_column(&table, COLUMN_NAME, "host");
 	table_column(&table, COLUMN_WORD, "state");
 	table_column(&table, COLUMN_WORD, "data until");
 	table_column(&table, COLUMN_NAME, "labels");
-	for (size_t i = 0; i < shown; i++) {
-		int64_t seconds = silence(roll, i) / USEC_PER_SEC;
+	for (size_t i = 0; i < roll->count; i++) {
+		const char *trouble = trouble_of(roll, i);
 
+		if (!trouble && roll->count > TEXT_ROWS)
+			continue;
+		shown++;
 		table_cell(&table, unless_empty(text_of(roll, host_at(roll, i)->hostname)) ?: "-");
-		table_cell(&table,
-			   i >= roll->n_quiet
-				   ? "sending"
-				   : output_format(roll->out, "quiet for %s",
-						   format_span(seconds * USEC_PER_SEC).text));
+		table_cell(&table, trouble ?: "sending");
 		table_cell(&table, format_time(roll->out, "%F %R", roll->hosts[i].until).text);
 		table_cell(&table, labels_in_line(roll, i));
 	}

@@ -11,6 +11,7 @@ struct fleet {
 	struct code code;
 	uint64_t peak; /* as in struct sums, over all surveys so far */
 	bool told_of_missing;
+	bool holds_future; /* beyond the extent */
 };
 
 static void fleet_close(struct fleet *fleet)
@@ -107,6 +108,9 @@ static int scan(void *state, const struct store_selection *range, const struct s
 		.snapshot = fleet->extent.now,
 	};
 
+	if (fleet->holds_future && range->until > fleet->extent.time.end)
+		notify(&fleet->notifier,
+		       "Blocks from the future are left out; `pmuctl status --fleet` shows whose clock is ahead.");
 	if (scope.range.start >= scope.range.end)
 		return 0;
 
@@ -147,6 +151,16 @@ static const struct source_kind whole_fleet = {
 	.lacks_windows = refuse_windows,
 };
 
+/* One host with a wrong year would stretch every timeline that runs up to the present. */
+static void leave_out_future(struct fleet *fleet)
+{
+	struct interval *time = &fleet->extent.time;
+	int64_t latest = fleet_future(&fleet->extent);
+
+	fleet->holds_future = time->end > latest;
+	*time = (struct interval){ MIN(time->start, latest), MIN(time->end, latest) };
+}
+
 int source_open_fleet(const struct fleet_address *address, const struct notifier *notifier,
 		      struct source **ret, struct error *err)
 {
@@ -162,9 +176,12 @@ int source_open_fleet(const struct fleet_address *address, const struct notifier
 		r = fleet_measure(fleet->client, &fleet->extent, err);
 	if (r < 0)
 		return r;
+	leave_out_future(fleet);
 
 	struct interval time = fleet->extent.time;
-	struct store_summary summary = { .all = { time.start, time.end, time.end > time.start } };
+	struct store_summary summary = {
+		.all = { .start = time.start, .end = time.end, .blocks = time.end > time.start }
+	};
 
 	fleet->notifier = *notifier;
 	return source_new(&whole_fleet, TAKE_PTR(fleet), &summary, notifier, ret, err);

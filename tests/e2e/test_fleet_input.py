@@ -81,6 +81,16 @@ def test_nothing_reads_all_of_a_fleet_unasked(fleet: Fleet) -> None:
     assert "lists the builds that ran" in line and "last seen" not in line
 
 
+def test_a_clock_that_is_ahead_stretches_no_answer(fleet: Fleet) -> None:
+    push_windows(fleet, 2400, -400 * DAY)
+    words = PMUCTL, "query", "--json", "--since", "1h", "--by", "time", "--fleet", fleet.url
+    answer = json.loads(succeed(*words).stdout)
+    assert (answer["samples"], answer["step"]) == (1, 300)
+    assert ["clock is ahead" in warning for warning in answer["warnings"]] == [True]
+    assert json.loads(succeed(*words, "--until", "1min").stdout)["warnings"] == []
+    assert "clock ahead" in succeed(PMUCTL, "status", "--fleet", fleet.url).stdout
+
+
 def test_stray_rows_hide_no_days(fleet: Fleet) -> None:
     """A fleet's extent is read from the totals of its first and last days."""
     push_windows(fleet, 4 * DAY, 3 * DAY, 2 * DAY)
