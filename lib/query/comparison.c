@@ -365,15 +365,24 @@ static int find_callers(const struct search *search)
 {
 	CLEANUP(hashmap_deinit) struct hashmap calls = MAP_OF(struct call);
 	struct comparison *comparison = search->comparison;
+	/* Where some callers fell, several others may each account for most of a rise. */
+	AUTO_FREE double *largest = calloc(comparison->n_rows + 1, sizeof(*largest));
 
-	if (sum_calls(search, SIDE_BASE, &calls) < 0 || sum_calls(search, SIDE_NEW, &calls) < 0)
+	if (!largest || sum_calls(search, SIDE_BASE, &calls) < 0 ||
+	    sum_calls(search, SIDE_NEW, &calls) < 0)
 		return -ENOMEM;
 	HASHMAP_FOREACH(const struct call, call, &calls) {
 		struct difference *row = &comparison->rows[call->key.callee];
 
-		if (row->significant && !row->inclusive &&
-		    change_of(comparison, call->cost) / change_of(comparison, row->cost) > 2.0 / 3)
+		if (!row->significant || row->inclusive)
+			continue;
+
+		double part = change_of(comparison, call->cost) / change_of(comparison, row->cost);
+
+		if (part > MAX(largest[call->key.callee], 2.0 / 3)) {
+			largest[call->key.callee] = part;
 			row->caller = call->key.caller;
+		}
 	}
 	return 0;
 }

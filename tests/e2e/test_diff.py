@@ -53,6 +53,14 @@ def test_a_shared_function_points_to_the_caller_that_changed(store: Path) -> Non
     assert (row["symbol"], row["caller"]["symbol"]) == ("memcpy", "serve")
 
 
+@pytest.mark.parametrize("rises", [(200, 160), (160, 200)])
+def test_of_two_callers_that_rose_the_larger_is_named(store: Path, rises: tuple[int, int]) -> None:
+    counts = {"main log memcpy": 10, "main a memcpy": rises[0], "main b memcpy": rises[1]}
+    usual = USUAL | {"main log memcpy": 160, "main a memcpy": 1, "main b memcpy": 1}
+    (row, *_) = ask(changed(store, counts, usual), "diff", *SPLIT)["rows"]
+    assert (row["symbol"], row["caller"]["symbol"]) == ("memcpy", "ab"[rises.index(200)])
+
+
 def test_a_thinly_spread_change_goes_to_the_innermost_common_caller(store: Path) -> None:
     def spread(count: int) -> dict[str, int]:
         return {f"main serve render part{index}": count for index in range(40)}
