@@ -259,7 +259,9 @@ static int add_site(struct simulated_host *host, struct block *block, struct tot
 	struct access_row access = {
 		.context = op,
 		.frame = first,
-		.source = { MEMORY_LOAD, rank % 8 == 0 ? LEVEL_RAM : LEVEL_L1, true },
+		.source = { .op = MEMORY_LOAD,
+			    .level = rank % 8 == 0 ? LEVEL_RAM : LEVEL_L1,
+			    .hit = true },
 		.bucket = latency_bucket(cycles / count),
 		.count = count,
 		.latency = cycles,
