@@ -120,6 +120,12 @@ def test_the_daemon_gives_up_cap_sys_admin(machine: Machine) -> None:
     assert masks and not any(int(mask, 16) >> CAP_SYS_ADMIN & 1 for mask in masks)
 
 
+def test_the_programs_that_watch_execs_and_moves_are_attached(machine: Machine) -> None:
+    # grep fails if a descriptor is closed meanwhile, and still lists the others.
+    links = machine.attempt(f"grep -l raw_tracepoint /proc/{machine.property('MainPID')}/fdinfo/*")
+    assert len(links.stdout.split()) == 2, links
+
+
 def test_systemd_rates_the_unit_at_most_2(machine: Machine) -> None:
     verdict = machine.run("systemd-analyze security pmud | tail -n 1")
     assert float(re.findall(r"pmud\.service: (\d+\.\d)", verdict)[0]) <= 2.0
