@@ -16,7 +16,8 @@ struct familiar_programs {
 
 enum watch_note_kind {
 	WATCH_EXEC,
-	WATCH_MOVE, /* to another cgroup, in any hierarchy */
+	WATCH_MOVE,   /* to another cgroup, in any hierarchy */
+	WATCH_SAMPLE, /* of a process that may have mapped code since the last such note */
 };
 
 struct watch_note {

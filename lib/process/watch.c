@@ -39,6 +39,10 @@ bool process_table_is_alert(const struct process_table *table, uint64_t now)
 
 void process_table_add_note(struct process_table *table, const struct watch_note *note)
 {
+	/* It only starts the round, which finds out whether anything is new. */
+	if (note->kind == WATCH_SAMPLE)
+		return;
+
 	struct process *process = table_find_process(table, note->pid);
 
 	/* An alert reader is quicker than the end of an exec. */

@@ -1,8 +1,8 @@
 /*
  * Most new processes run a familiar program: one whose files are all held. Nothing of them must be
- * looked at while they live, so their records can wait for the next round. BPF programs tell which
- * execs are otherwise. While such a process is new, the table is alert: each record is wanted at
- * once.
+ * looked at while they live, so their records can wait for a sample or the next round. BPF programs
+ * tell which execs are otherwise. While such a process is new, the table is alert: each record is
+ * wanted at once.
  */
 #pragma once
 

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
 from harness import PROGRAMS, ask, succeed, wait_until
-from live import Daemon, grouped, privileged, stacks
+from live import Daemon, functions, grouped, privileged, stacks
 from test_containers import FAST, catch_up
 
 
@@ -27,6 +28,39 @@ def open_files(daemon: Daemon) -> set[str]:
         except FileNotFoundError:
             pass
     return found
+
+
+# It sleeps for longer than a new process keeps the daemon alert.
+QUIET_THEN_PLUGIN = """
+import _ctypes, ctypes, os, sys, time
+plugin, *earlier = sys.argv[1:]
+libraries = [ctypes.CDLL(path) for path in earlier]
+time.sleep(2.3)
+for library in libraries:
+    library.work(ctypes.c_double(0.1))
+    _ctypes.dlclose(library._handle)
+ctypes.CDLL(plugin).work(ctypes.c_double(0.2))
+os.truncate(plugin, 0)
+os._exit(0)
+"""
+
+
+@privileged
+@pytest.mark.parametrize("earlier", [[], ["libplugin-second.so"]], ids=["added", "swapped"])
+def test_a_new_library_has_names_though_it_is_gone_at_once(
+    store: Path, tmp_path: Path, earlier: list[str]
+) -> None:
+    def has_names(turn: int) -> bool:
+        plugin = shutil.copy(PROGRAMS / "libplugin-first.so", tmp_path / f"{turn}.so")
+        command = ["/usr/bin/python3", "-c", QUIET_THEN_PLUGIN, plugin]
+        # No full ring and no window's end is to wake the daemon.
+        with Daemon(store, "--frequency", 49, "--window", "60s"):
+            with subprocess.Popen(command + [PROGRAMS / name for name in earlier]) as job:
+                assert job.wait() == 0
+        return "burn_in_first" in functions(store, "--pid", job.pid)
+
+    # On a busy machine, the daemon may not get to run in time.
+    assert any(has_names(turn) for turn in range(10))
 
 
 @privileged

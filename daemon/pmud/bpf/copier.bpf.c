@@ -41,6 +41,7 @@ const volatile bool has_exclusions = false;
  */
 struct scratch {
 	struct user_frame frame;
+	__u64 start;       /* the time of this run */
 	__s64 untold_nsec; /* not yet in `spent_nsec` */
 	__u64 length;      /* bytes to copy */
 	__u32 by_page;     /* a read failed, so some page is absent */
@@ -388,9 +389,11 @@ static __always_inline int timed_copy(void *context, bool with_python)
 
 	if (!scratch)
 		return 1;
-	scratch->untold_nsec -= bpf_ktime_get_ns();
+	scratch->start = bpf_ktime_get_ns();
 	copy(context, scratch, with_python);
-	scratch->untold_nsec += bpf_ktime_get_ns();
+	if (scratch->chunk.state == STACK_COPY_USER)
+		watch_sample(bpf_get_current_task_btf(), scratch->start);
+	scratch->untold_nsec += bpf_ktime_get_ns() - scratch->start;
 	if (scratch->untold_nsec >= TELL_NSEC) {
 		__sync_fetch_and_add(&spent_nsec, scratch->untold_nsec);
 		scratch->untold_nsec = 0;

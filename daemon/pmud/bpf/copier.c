@@ -8,6 +8,8 @@
 
 /* The kernel's PROC_PID_INIT_INO. */
 #define FIRST_PID_NAMESPACE 0xEFFFFFFC
+/* The kernel keeps up to half as many free for each CPU. */
+#define SIGHTINGS_PER_CPU 256
 
 struct copier {
 	struct copier_bpf *skeleton;
@@ -89,12 +91,15 @@ static int load(struct copier *copier, uint32_t stack_size, size_t events,
 	(void)bpf_program__set_autoload(skeleton->progs.copy_native, !copier->reads_python);
 	(void)bpf_program__set_autoload(skeleton->progs.watch_exec, copier->can_watch);
 	(void)bpf_program__set_autoload(skeleton->progs.watch_move, copier->can_watch);
+	skeleton->rodata->can_watch = copier->can_watch;
 	skeleton->rodata->stack_limit = stack_size;
 	skeleton->rodata->has_exclusions = exclusion->count > 0;
 	r = bpf_map__set_max_entries(skeleton->maps.outputs, MAX(events, 1) * cpus);
 	/* Older kernels want room for one more even to replace a rule that is given twice. */
 	if (r >= 0)
 		r = bpf_map__set_max_entries(skeleton->maps.exclusions, exclusion->count + 1);
+	if (r >= 0)
+		r = bpf_map__set_max_entries(skeleton->maps.sightings, SIGHTINGS_PER_CPU * cpus);
 	if (r >= 0 && copier->reads_python)
 		r = bpf_map__set_max_entries(skeleton->maps.python_scratches, cpus);
 	if (r >= 0)

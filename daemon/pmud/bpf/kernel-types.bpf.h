@@ -62,6 +62,7 @@ struct fs_struct {
 
 struct mm_struct {
 	struct file *exe_file;
+	unsigned long exec_vm;
 	unsigned long start_stack;
 } KERNEL_TYPE;
 
@@ -86,6 +87,7 @@ struct css_set {
 struct task_struct {
 	unsigned int flags;
 	int tgid;
+	unsigned long min_flt;
 	struct fs_struct *fs;
 	struct css_set *cgroups;
 	struct mm_struct *mm;

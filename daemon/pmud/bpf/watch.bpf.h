@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Tells the daemon of every exec and move to a cgroup, and wakes it only if it must hurry. */
+/*
+ * Tells the daemon of every exec and move to a cgroup, and of samples that may be in new code. It
+ * wakes the daemon only if it must hurry.
+ */
 #pragma once
 
 #include "kernel-types.bpf.h"
@@ -7,6 +10,12 @@
 #include "spent.bpf.h"
 
 #define NOTE_RING_BYTES 16384
+/* The least time from one note of a sample to the next, if there is new code or only may be. */
+#define NEW_CODE_NSEC 5000000
+#define DOUBT_NSEC 100000000
+
+/* Set by the loader. */
+const volatile bool can_watch = false;
 
 /* The daemon writes it through a mapping. */
 struct familiar_programs familiar = { 0 };
@@ -17,16 +26,67 @@ struct {
 	__uint(max_entries, NOTE_RING_BYTES);
 } notes SEC(".maps");
 
-/* Ends a program's run, which began at `start`. */
-static __always_inline void send_note(struct watch_note *note, __u64 start)
+/* A process, at its last sample that woke the daemon. */
+struct sighting {
+	__u64 code; /* changes with an exec, and with the size of its executable mappings */
+	__u64 faults;
+};
+
+/* By pid. The loader sets its size. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct sighting));
+} sightings SEC(".maps");
+
+/* When the last of them was. */
+__u64 sighted = 0;
+
+/* Returns whether it found room. */
+static __always_inline bool send_note(struct watch_note *note)
 {
 	bool is_urgent = !note->is_familiar ||
 			 bpf_ringbuf_query(&notes, BPF_RB_AVAIL_DATA) > NOTE_RING_BYTES / 4;
 
 	note->time = bpf_ktime_get_ns();
-	bpf_ringbuf_output(&notes, note, sizeof(*note),
-			   is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	return bpf_ringbuf_output(&notes, note, sizeof(*note),
+				  is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP) == 0;
+}
+
+/* Ends a program's run, which began at `start`. */
+static __always_inline void count_run(__u64 start)
+{
 	__sync_fetch_and_add(&spent_nsec, bpf_ktime_get_ns() - start);
+}
+
+/*
+ * Only code that is sampled needs names, so this is the time to open its file. A library that takes
+ * the place of one of the same size shows only in page faults, which mostly have other causes.
+ */
+static __always_inline void watch_sample(const struct task_struct *task, __u64 now)
+{
+	const struct mm_struct *mm = task->mm;
+	const struct sighting *last;
+	struct sighting sighting;
+	struct watch_note note;
+	__u32 pid = task->tgid;
+	__s64 passed = now - sighted;
+
+	if (!can_watch || familiar.mount == 0 || !mm || passed < NEW_CODE_NSEC)
+		return;
+	sighting.code = mm->start_stack + mm->exec_vm;
+	sighting.faults = task->min_flt;
+	last = bpf_map_lookup_elem(&sightings, &pid);
+	if (last && last->code == sighting.code &&
+	    (last->faults == sighting.faults || passed < DOUBT_NSEC))
+		return;
+	__builtin_memset(&note, 0, sizeof(note));
+	note.kind = WATCH_SAMPLE;
+	note.pid = pid;
+	if (!send_note(&note))
+		return;
+	sighted = now;
+	bpf_map_update_elem(&sightings, &pid, &sighting, BPF_ANY);
 }
 
 /* A mount belongs to one namespace, so this leaves out containers as well as chroots. */
@@ -63,7 +123,8 @@ int watch_exec(__attribute__((unused)) void *context)
 	note.is_on_host = is_host_root(&root);
 	note.is_familiar = note.is_on_host && BPF_CORE_READ(program, f_path).mnt == root.mnt &&
 			   is_listed(BPF_CORE_READ(program, f_inode, i_ino));
-	send_note(&note, start);
+	send_note(&note);
+	count_run(start);
 	return 0;
 }
 
@@ -78,6 +139,7 @@ int watch_move(struct bpf_raw_tracepoint_args *context)
 	__builtin_memset(&note, 0, sizeof(note));
 	note.kind = WATCH_MOVE;
 	note.pid = BPF_CORE_READ(task, tgid);
-	send_note(&note, start);
+	send_note(&note);
+	count_run(start);
 	return 0;
 }

@@ -1,9 +1,14 @@
-/* The BPF programs that watch execs and moves, on the real kernel. */
+/* The BPF programs that watch execs, moves and samples, on the real kernel. */
 #include "check.h"
 
+#include <bpf/libbpf.h>
+#include <linux/perf_event.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/file.h"
@@ -153,6 +158,66 @@ static void test_their_time_is_counted(UNUSED void **state)
 	assert_in_range(*copier_descriptors(fixture.copier)->spent_nsec, 1, 3600 * NSEC_PER_SEC);
 }
 
+static int find_sample_note(void *found, void *data, UNUSED size_t size)
+{
+	const struct watch_note *note = data;
+
+	if (note->kind == WATCH_SAMPLE && note->pid == (uint32_t)getpid())
+		*(bool *)found = !note->is_familiar;
+	return 0;
+}
+
+/* Whether a note comes within that much work. */
+static bool work_is_told(struct ring_buffer *notes, bool *found, clock_t msec)
+{
+	clock_t end = clock() + msec * (CLOCKS_PER_SEC / 1000);
+
+	for (*found = false; !*found && clock() < end;)
+		(void)ring_buffer__consume(notes);
+	return *found;
+}
+
+static void settle(struct ring_buffer *notes, bool *found)
+{
+	for (int turn = 0; work_is_told(notes, found, 150); turn++)
+		REQUIRE(turn < 50);
+}
+
+static void test_a_sample_is_told_only_if_code_may_be_new(UNUSED void **state)
+{
+	struct perf_event_attr attr = {
+		.size = sizeof(attr),
+		.type = PERF_TYPE_SOFTWARE,
+		.config = PERF_COUNT_SW_CPU_CLOCK,
+		.sample_period = NSEC_PER_MSEC,
+	};
+	bool found;
+
+	start();
+
+	AUTO_CLOSE int event = syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	struct ring_buffer *notes =
+		ring_buffer__new(fixture.watch->fd, find_sample_note, &found, NULL);
+
+	REQUIRE(event >= 0 && notes);
+	REQUIRE(ioctl(event, PERF_EVENT_IOC_SET_BPF,
+		      copier_descriptors(fixture.copier)->program_fd) == 0);
+	assert_true(work_is_told(notes, &found, 5000));
+	settle(notes, &found);
+
+	void *code = mmap(NULL, 1, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	REQUIRE(code != MAP_FAILED);
+	assert_true(work_is_told(notes, &found, 5000));
+	settle(notes, &found);
+
+	/* The first use of a page is a fault. */
+	assert_int_equal(*(volatile char *)code, 0);
+	assert_true(work_is_told(notes, &found, 5000));
+	munmap(code, 1);
+	ring_buffer__free(notes);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -160,6 +225,7 @@ int main(void)
 			test_only_a_listed_program_under_the_hosts_root_is_familiar, tear_down),
 		cmocka_unit_test_teardown(test_a_move_is_told, tear_down),
 		cmocka_unit_test_teardown(test_their_time_is_counted, tear_down),
+		cmocka_unit_test_teardown(test_a_sample_is_told_only_if_code_may_be_new, tear_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
