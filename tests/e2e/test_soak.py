@@ -21,6 +21,7 @@ pytestmark = privileged
 
 SYS_BPF = {"x86_64": 321, "aarch64": 280}
 BPF_PROG_GET_FD_BY_ID, BPF_ENABLE_STATS = 13, 32
+BPF_PROG_TYPE_PERF_EVENT = 7
 FORK_STORM = "while :; do /bin/true; (:); done"
 
 
@@ -45,6 +46,14 @@ def fd_numbers(folder: Path, name: str) -> Iterator[int]:
         yield from (int(line.split()[1]) for line in lines if line.startswith(name + ":"))
 
 
+def copier_id(proc: Path) -> int | None:
+    """The daemon's other programs are on tracepoints."""
+    for file in (proc / "fdinfo").iterdir():
+        if BPF_PROG_TYPE_PERF_EVENT in fd_numbers(file, "prog_type"):
+            return next(fd_numbers(file, "prog_id"))
+    return None
+
+
 @contextmanager
 def background(*command: object) -> Iterator[None]:
     with subprocess.Popen([str(word) for word in command], start_new_session=True) as job:
@@ -62,7 +71,7 @@ def soak(store: Path, seconds: int, *loads: list[object]) -> tuple[list[int], li
         outer.enter_context(bpf(BPF_ENABLE_STATS, 0))
         with Daemon(store, "--frequency", 999, "--window", "1s") as daemon, ExitStack() as running:
             proc = Path(f"/proc/{daemon.process.pid}")
-            program_id = next(fd_numbers(proc / "fdinfo", "prog_id"), None)
+            program_id = copier_id(proc)
             if program_id is None:
                 pytest.skip("the daemon cannot use BPF here")
             program = outer.enter_context(bpf(BPF_PROG_GET_FD_BY_ID, program_id))

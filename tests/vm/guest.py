@@ -62,7 +62,8 @@ class Guest:
         self._console = work / "console"
         succeed("/sbin/mke2fs", "-q", "-t", "ext4", "-d", payload, work / "payload.img", "64M")
         self._port, theirs = socket.socketpair()
-        self._port.settimeout(PATIENCE)
+        # Emulated, and beside other tests, installing a package can take minutes.
+        self._port.settimeout(4 * PATIENCE)
         self._monitor, their_monitor = socket.socketpair()
         self._monitor.settimeout(PATIENCE)
         with theirs, their_monitor, self._console.open("w") as console:
