@@ -19,7 +19,11 @@
 /* A side-band ring with less room than its largest record may have lost some. */
 #define SIDE_BAND_RECORD_MAX (PATH_MAX + 256)
 
-static const struct table_limits live_limits = { .entries = 524288, .stack_bytes = 32 * MIB };
+/* For one CPU and window. Distinct stacks grow with the rate, so higher ones get more room. */
+#define ENTRIES_MAX 524288
+#define STACK_BYTES_LEAST (32 * MIB)
+#define STACK_BYTES_MOST (128 * MIB)
+#define STACK_BYTES_PER_HZ (16 * KIB)
 
 /* A ring, and the time of its next record. */
 struct source {
@@ -418,6 +422,16 @@ int sampler_fd(const struct sampler *sampler)
 
 /* ---- Life ---- */
 
+static struct table_limits limits_for(const struct event_set *set)
+{
+	uint64_t bytes = STACK_BYTES_LEAST;
+
+	for (size_t i = 0; i < event_set_count(set); i++)
+		if (event_set_event(set, i)->stack != EVENT_STACK_NONE)
+			bytes = MAX(bytes, event_set_event(set, i)->frequency * STACK_BYTES_PER_HZ);
+	return (struct table_limits){ ENTRIES_MAX, MIN(bytes, STACK_BYTES_MOST) };
+}
+
 static int prepare_collector(struct sampler *sampler, const struct notifier *notifier)
 {
 	struct collector_options options = {
@@ -427,7 +441,7 @@ static int prepare_collector(struct sampler *sampler, const struct notifier *not
 			.host_mount = sampler->per_task ? 0 : located_host_mount(),
 			.familiar = sampler->watch ? sampler->watch->familiar : NULL,
 		},
-		.limits = live_limits,
+		.limits = limits_for(sampler->set),
 		.exclusion = sampler->exclusion,
 		.jit.live = sampler->jit,
 		.programs = sampler->programs,
