@@ -94,6 +94,12 @@ static inline const char *startswith(const char *text, const char *prefix)
 	return strncmp(text, prefix, length) == 0 ? text + length : NULL;
 }
 
+/* Of the byte order mark with which some editors start a file of UTF-8; 0 without one. */
+static inline size_t byte_order_mark_length(const char *text)
+{
+	return startswith(text, "\xef\xbb\xbf") ? 3 : 0;
+}
+
 static inline bool endswith(const char *text, const char *suffix)
 {
 	size_t length = strlen(text), tail = strlen(suffix);

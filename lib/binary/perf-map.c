@@ -134,7 +134,7 @@ static const char *parse_range(const char *line, struct range *ret)
 {
 	uint64_t size;
 
-	line = startswith(line, "\xef\xbb\xbf") ?: line;
+	line += byte_order_mark_length(line);
 	if (!take_number(&line, &ret->start) || !take_number(&line, &size) || size == 0 ||
 	    __builtin_add_overflow(ret->start, size, &ret->end))
 		return NULL;

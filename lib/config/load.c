@@ -10,7 +10,6 @@
 #define MAIN_FILE "/etc/pmud/pmud.conf"
 #define FILE_BYTES_MAX MIB
 #define LINE_BYTES_MAX 16384
-#define BOM "\xef\xbb\xbf"
 
 /* Of drop-ins with one name, only that in the earliest folder counts. */
 static const char *const drop_in_owners[] = {
@@ -130,7 +129,7 @@ static int parse(struct config *config, const char *path, char *text, struct err
 	struct parser parser = {
 		.config = config,
 		.path = path,
-		.rest = text + (startswith(text, BOM) ? strlen(BOM) : 0),
+		.rest = text + byte_order_mark_length(text),
 	};
 
 	ini_max_line = LINE_BYTES_MAX + 3;

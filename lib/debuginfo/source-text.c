@@ -3,8 +3,6 @@
 #include "base/array.h"
 #include "debuginfo/guarded-open.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-
 struct source_text {
 	char *bytes;
 	uint32_t *starts;
@@ -56,7 +54,7 @@ static int split_lines(struct source_text *text, size_t size)
 {
 	char *bytes = text->bytes;
 
-	for (size_t at = size >= 3 && startswith(bytes, BYTE_ORDER_MARK) ? 3 : 0; at < size; at++) {
+	for (size_t at = size >= 3 ? byte_order_mark_length(bytes) : 0; at < size; at++) {
 		size_t start = at, end;
 
 		for (; at < size && bytes[at] != '\n' && bytes[at] != '\r'; at++)

@@ -50,8 +50,7 @@ static int read_text(const char *folder, const char *name, char **ret, struct er
 	if (r < 0)
 		return error_set(err, -EIO, "Cannot read %s: %s", path,
 				 r == -EFBIG ? "it is larger than 32 MiB" : strerror(-r));
-	if (startswith(*ret, "\xef\xbb\xbf"))
-		memset(*ret, ' ', 3);
+	memset(*ret, ' ', byte_order_mark_length(*ret));
 	return 0;
 }
 

@@ -7,7 +7,6 @@
 
 #define HEADING "pmud-cursor-1"
 #define BLANKS " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 /* Runs that have left the store are remembered, in case it is put back, until there are so many. */
 #define SPANS_KEPT 4096
 
@@ -36,7 +35,7 @@ static bool parse_line(const char *word, char **rest, struct run_id *run, int64_
 
 int bookmark_parse(struct bookmark *bookmark, char *text, struct error *err)
 {
-	size_t mark = startswith(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+	size_t mark = byte_order_mark_length(text);
 	char *rest = NULL;
 	const char *word = strtok_r(text + mark, BLANKS, &rest);
 	struct window_span span;

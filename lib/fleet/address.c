@@ -8,7 +8,6 @@
 
 #define CREDENTIALS_BYTES_MAX (4 * KIB)
 #define IDENTIFIER_LENGTH_MAX 64
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t\r\n"
 
 void endpoint_deinit(struct endpoint *endpoint)
@@ -57,7 +56,7 @@ static int read_url(struct endpoint *endpoint, const char *url, struct error *er
 /* The one line of a text. Spaces at its end may belong to the password, so they stay. */
 static char *only_line(char *text, size_t size)
 {
-	char *line = startswith(text, BYTE_ORDER_MARK) ? text + strlen(BYTE_ORDER_MARK) : text;
+	char *line = text + byte_order_mark_length(text);
 	char *end;
 
 	line += strspn(line, BLANKS);
